@@ -1,0 +1,127 @@
+"""What the runtime needs of a tool, wherever it comes from."""
+
+import dataclasses
+import hashlib
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Generic, Protocol, TypeVar, Unpack, runtime_checkable
+
+import msgspec
+
+from rienda.core.messages import Json, Media, ToolSpec
+from rienda.core.policy import Declarations, Policy
+from rienda.errors import ConfigError, nearest
+
+Deps = TypeVar("Deps")
+PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+
+
+@dataclass
+class Context(Generic[Deps]):
+    """Given to a tool that has a parameter of this type. The model never sees it."""
+
+    deps: Deps
+    run_id: str
+    call_id: str
+    idempotency_key: str
+    """Unique to this call, and the same each time that it is tried."""
+    progress: Callable[[str], None] = lambda text: None
+    """Shows a line to whoever watches the run. It is not stored."""
+    answers: tuple["Answer", ...] = ()
+    """What the person said to each `Question` that this call has raised."""
+
+
+class Question(Exception):
+    """Raised by a tool to make the run wait for a person's answer.
+
+    The tool is then called again, perhaps in another process, and finds the answer and its `memo`
+    in `Context.answers`. It must raise this before it acts, or know from `memo` where it was.
+    """
+
+    def __init__(self, text: str, schema: Json | None = None, memo: str = "") -> None:
+        super().__init__(text)
+        self.schema = schema
+        self.memo = memo
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A person's reply: text, or JSON that fits the question's schema. None if they declined."""
+
+    value: Any
+    memo: str = ""
+
+
+@dataclass(frozen=True)
+class Output:
+    """A result in full, for a tool that returns media or an error that may have had an effect."""
+
+    text: str = ""
+    media: tuple[Media, ...] = ()
+    error: bool = False
+    structured: Any = None
+    """JSON kept beside the text for programs. The model reads the text only."""
+
+
+@dataclass(frozen=True, eq=False)
+class Tool:
+    """A description for the model, a policy for the gate, and the code behind them."""
+
+    spec: ToolSpec
+    policy: Policy
+    parse: Callable[[Json], tuple[dict[str, Any], Json]]
+    """Validates arguments into values for `invoke` and their JSON, or raises InvalidArguments."""
+    invoke: Callable[[dict[str, Any], Context[Any]], Awaitable[Any]]
+    undo: "Tool | None" = None
+    function: Callable[..., Any] | None = None
+    aliases: tuple[str, ...] = ()
+    """Other names under which permissions may refer to it, such as its name on its MCP server."""
+
+    def __post_init__(self) -> None:
+        if not PORTABLE_NAME.fullmatch(self.name):
+            raise ConfigError(
+                f"{self.name!r} cannot name a tool: use up to 64 ASCII letters, digits, _ and -"
+            )
+        cap, known = self.policy.cap, self.spec.parameters.get("properties", {})
+        named = (*self.policy.allow, *self.policy.secret, *((cap.amount, cap.key) if cap else ()))
+        for name in named:
+            if isinstance(name, str) and name not in known:
+                raise ConfigError(f"{self.name} has no argument {name!r}. {nearest(name, known)}")
+        if self.undo and self.policy.effect != "write":
+            raise ConfigError(f"{self.name} names an undo, so its effect must be 'write'")
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @cached_property
+    def definition(self) -> str:
+        """A digest of what a person relies on when they approve a call."""
+        parts = (self.name, self.spec.description, self.spec.parameters, self.policy.effect)
+        return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:16]
+
+    def declare(self, **declarations: Unpack[Declarations]) -> "Tool":
+        """A copy with some of its policy changed."""
+        return dataclasses.replace(self, policy=dataclasses.replace(self.policy, **declarations))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the decorated function as plain Python. No gate is involved."""
+        if self.function is None:
+            raise TypeError(f"{self.name} wraps no Python function: use Agent.call")
+        return self.function(*args, **kwargs)
+
+
+@runtime_checkable
+class Toolset(Protocol):
+    """A source of tools that needs starting, such as an MCP server."""
+
+    async def tools(self) -> Sequence[Tool]:
+        """Start if need be. It is asked before every step: return the same object until a change.
+
+        It may be called from several event loops, and raises a `RiendaError` if it cannot start.
+        """
+
+    async def aclose(self) -> None:
+        """Stop. A later call of `tools` starts it again."""

@@ -1,0 +1,124 @@
+"""Tools from Python functions: the schema comes from the type hints and the docstring."""
+
+import functools
+import inspect
+import typing
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, Unpack, overload
+
+from rienda.core.messages import Example, Json, ToolSpec
+from rienda.core.policy import Declarations, Policy
+from rienda.errors import ConfigError, nearest
+from rienda.tools.arguments import Tidy
+from rienda.tools.base import Context, Tool
+from rienda.tools.invoke import Invoker
+
+Function = Callable[..., Any]
+
+
+@overload
+def tool(function: Function, /, *, name: str = ..., description: str = ...,
+         undo: Function | None = ..., examples: Sequence[Example] = ...,
+         **declarations: Unpack[Declarations]) -> Tool: ...  # fmt: skip
+@overload
+def tool(*, name: str = ..., description: str = ...,
+         undo: Function | None = ..., examples: Sequence[Example] = ...,
+         **declarations: Unpack[Declarations]) -> Callable[[Function], Tool]: ...  # fmt: skip
+def tool(
+    function: Function | None = None,
+    /,
+    *,
+    name: str = "",
+    description: str = "",
+    undo: Function | None = None,
+    examples: Sequence[Example] = (),
+    **declarations: Unpack[Declarations],
+) -> Tool | Callable[[Function], Tool]:
+    """Make a tool of a function. The other keywords are those of `Policy`.
+
+    `undo` is a tool or function that reverses a call. Each of its parameters gets the call's
+    argument of that name, and one named `result` gets what the call returned.
+    """
+    for key in declarations.keys() - Declarations.__annotations__.keys():
+        raise ConfigError(f"@tool has no {key!r}. {nearest(key, Declarations.__annotations__)}")
+
+    def decorate(function: Function) -> Tool:
+        from rienda.tools.typed import Signature
+
+        if not callable(function):
+            raise ConfigError(f"a tool must be a function, not {function!r}")
+        inner = function.func if isinstance(function, functools.partial) else function
+        title = name or getattr(inner, "__name__", type(inner).__name__)
+        summary, notes = _read_docstring(inspect.getdoc(inner) or "")
+        parameters, context_name = _parameters(function, inner, title)
+        signature = Signature(title, parameters, notes)
+        tidy = Tidy(signature.schema)
+
+        def parse(arguments: Json) -> tuple[dict[str, Any], Json]:
+            return signature.parse(tidy(arguments))
+
+        def bind(values: dict[str, Any], context: Context[Any]) -> Callable[[], Any]:
+            extra = {context_name: context} if context_name else {}
+            return functools.partial(function, **values, **extra)
+
+        secret = (*Policy(**declarations).secret, *signature.secrets)
+        return Tool(
+            ToolSpec(title, description or summary, signature.schema, tuple(examples)),
+            Policy(**{**declarations, "secret": secret}),
+            parse,
+            Invoker(function, bind),
+            undo=_undo_for(title, signature.schema, undo),
+            function=function,
+        )
+
+    return decorate if function is None else decorate(function)
+
+
+def _undo_for(name: str, schema: Json, undo: Function | None) -> Tool | None:
+    if undo is None:
+        return None
+    undo = undo if isinstance(undo, Tool) else tool(undo)
+    known = ["result", *schema["properties"]]
+    for needed in undo.spec.parameters.get("required", ()):
+        if needed not in known:
+            raise ConfigError(
+                f"{undo.name} cannot undo {name}: nothing supplies {needed!r}. "
+                + nearest(needed, known)
+            )
+    return undo
+
+
+def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
+    """The description, and what it says of each parameter."""
+    if "\n" not in text:
+        return text, {}
+    import docstring_parser
+
+    parsed = docstring_parser.parse(text)
+    notes = {each.arg_name: each.description or "" for each in parsed.params}
+    return (parsed.description or "").strip(), notes
+
+
+def _parameters(
+    function: Function, inner: Function, name: str
+) -> tuple[list[inspect.Parameter], str]:
+    """The parameters that a model fills in, with their hints resolved, and the context's name."""
+    try:
+        annotated = inner if inspect.isroutine(inner) else type(inner).__call__
+        hints = typing.get_type_hints(annotated, include_extras=True)
+    except NameError as error:
+        raise ConfigError(
+            f"cannot read the type hints of {name}: {error}. Define that type at module level"
+        ) from None
+    bound = function.keywords if isinstance(function, functools.partial) else {}
+    parameters, context_name = [], ""
+    for each in inspect.signature(function).parameters.values():
+        hint = hints.get(each.name, Any)
+        bare = typing.get_args(hint)[0] if typing.get_origin(hint) is Annotated else hint
+        if each.kind not in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
+            raise ConfigError(f"a model passes arguments by name, so {name} cannot take {each}")
+        if any((typing.get_origin(t) or t) is Context for t in (bare, *typing.get_args(bare))):
+            context_name = each.name
+        elif each.name not in bound:
+            parameters.append(each.replace(annotation=hint))
+    return parameters, context_name

@@ -1,0 +1,57 @@
+"""From what a tool returned to what is stored."""
+
+import dataclasses
+import datetime
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from rienda.core.messages import Media
+from rienda.tools.base import Output
+
+_NOT_TEXT = (int, float, Decimal, datetime.date, datetime.time, datetime.timedelta, type(None))
+
+
+def _plain(value: Any) -> Any:
+    dump = getattr(value, "model_dump", None)
+    return dump() if dump else str(value)
+
+
+_encode = msgspec.json.Encoder(enc_hook=_plain, decimal_format="number").encode
+
+
+def storable(text: str) -> str:
+    """The text without lone surrogates, which JSON cannot hold."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def as_output(value: Any) -> Output:
+    """Text stays as it is, media is attached, and anything else becomes JSON."""
+    if isinstance(value, str):
+        return Output(storable(value))
+    if isinstance(value, Output):
+        return dataclasses.replace(value, text=storable(value.text))
+    if isinstance(value, Media):
+        return Output(media=(value,))
+    try:
+        return Output(_encode(value).decode())
+    except Exception:  # The effect has happened, so some record of it must be kept.
+        return Output(storable(repr(value)))
+
+
+def has_text(value: Any) -> bool:
+    """Whether a value could carry words. Numbers, dates and declared field names cannot."""
+    if isinstance(value, _NOT_TEXT):
+        return False
+    if isinstance(value, list | tuple | set | frozenset):
+        return any(map(has_text, value))
+    if isinstance(value, dict):
+        return has_text([*value, *value.values()])
+    if isinstance(value, Output):
+        return bool(value.text or value.media)
+    if dataclasses.is_dataclass(value):
+        return has_text([getattr(value, each.name) for each in dataclasses.fields(value)])
+    if hasattr(value, "model_dump"):
+        return bool(value.model_extra) or has_text([*value.model_dump().values()])
+    return bool(value != "") if isinstance(value, str) else True

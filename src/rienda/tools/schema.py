@@ -1,0 +1,69 @@
+"""Tools whose arguments are described by a JSON Schema."""
+
+import copy
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, Unpack
+
+from rienda.core.messages import Example, Json, ToolSpec
+from rienda.core.policy import Declarations, Policy
+from rienda.errors import InvalidArguments
+from rienda.tools.arguments import Tidy, invalid
+from rienda.tools.base import Context, Tool
+from rienda.tools.invoke import Invoker
+
+
+def _no_fetch(uri: str) -> Any:
+    raise ValueError(f"{uri} is outside the schema, and is never fetched")
+
+
+def checker(schema: Json) -> Callable[[Any], None]:
+    """A function that raises `InvalidArguments` for a value that does not fit the schema."""
+
+    @functools.cache
+    def validator() -> Any:
+        import jsonschema_rs
+
+        try:
+            return jsonschema_rs.validator_for(schema, retriever=_no_fetch)
+        except (ValueError, jsonschema_rs.ReferencingError) as error:
+            cause = str(error).partition("\n")[0]
+            raise InvalidArguments(f"the schema itself is invalid: {cause}") from None
+
+    def check(value: Any) -> None:
+        if not validator().is_valid(value):
+            raise invalid((e.instance_path, e.message) for e in validator().iter_errors(value))
+
+    return check
+
+
+def schema_parser(schema: Json) -> Callable[[Json], tuple[dict[str, Any], Json]]:
+    """A `Tool.parse` for that schema."""
+    check, tidy = checker(schema), Tidy(schema)
+
+    def parse(arguments: Json) -> tuple[dict[str, Any], Json]:
+        arguments = tidy(arguments)
+        check(arguments)
+        return copy.deepcopy(arguments), arguments
+
+    return parse
+
+
+def schema_tool(
+    name: str,
+    description: str,
+    parameters: Json,
+    function: Callable[..., Any],
+    *,
+    examples: Sequence[Example] = (),
+    **declarations: Unpack[Declarations],
+) -> Tool:
+    """A tool from a JSON Schema. `function` takes the arguments' dict, and may take a Context."""
+    wants_context = len(inspect.signature(function).parameters) > 1
+
+    def bind(values: dict[str, Any], context: Context[Any]) -> Callable[[], Any]:
+        return functools.partial(function, values, *((context,) if wants_context else ()))
+
+    spec = ToolSpec(name, description, parameters, tuple(examples))
+    return Tool(spec, Policy(**declarations), schema_parser(parameters), Invoker(function, bind))
