@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -13,11 +14,12 @@ MAX_DEPTH = 64
 _ALL_TYPES = frozenset(("string", "number", "integer", "boolean", "null", "object", "array"))
 
 
-def _finite(text: str) -> float:
+def _finite(text: str) -> float | Decimal:
+    """A float, unless that would lose digits."""
     number = float(text)
     if not math.isfinite(number):
         raise ValueError(f"the number {text[:40]} is out of range")
-    return number
+    return number if Decimal(repr(number)) == Decimal(text) else Decimal(text)
 
 
 _decode = msgspec.json.Decoder(float_hook=_finite).decode

@@ -1,5 +1,6 @@
 """Tools from Python functions: the schema comes from the type hints and the docstring."""
 
+import dataclasses
 import functools
 import inspect
 import typing
@@ -61,10 +62,10 @@ def tool(
             extra = {context_name: context} if context_name else {}
             return functools.partial(function, **values, **extra)
 
-        secret = (*Policy(**declarations).secret, *signature.secrets)
+        policy = Policy(**declarations)
         return Tool(
             ToolSpec(title, description or summary, signature.schema, tuple(examples)),
-            Policy(**{**declarations, "secret": secret}),
+            dataclasses.replace(policy, secret=(*policy.secret, *signature.secrets)),
             parse,
             Invoker(function, bind),
             undo=_undo_for(title, signature.schema, undo),

@@ -1,10 +1,11 @@
 """Tools whose arguments are described by a JSON Schema."""
 
-import copy
 import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, Unpack
+
+import msgspec
 
 from rienda.core.messages import Example, Json, ToolSpec
 from rienda.core.policy import Declarations, Policy
@@ -12,6 +13,8 @@ from rienda.errors import InvalidArguments
 from rienda.tools.arguments import Tidy, invalid
 from rienda.tools.base import Context, Tool
 from rienda.tools.invoke import Invoker
+
+_encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
 def _no_fetch(uri: str) -> Any:
@@ -43,9 +46,10 @@ def schema_parser(schema: Json) -> Callable[[Json], tuple[dict[str, Any], Json]]
     check, tidy = checker(schema), Tidy(schema)
 
     def parse(arguments: Json) -> tuple[dict[str, Any], Json]:
-        arguments = tidy(arguments)
-        check(arguments)
-        return copy.deepcopy(arguments), arguments
+        text = _encode(tidy(arguments))
+        values = msgspec.json.decode(text)
+        check(values)
+        return values, msgspec.json.decode(text)
 
     return parse
 
