@@ -1,0 +1,1 @@
+"""Small agents that ship with the package."""
