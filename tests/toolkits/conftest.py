@@ -1,0 +1,1 @@
+from postgres_server import postgres, postgres_url  # noqa: F401
