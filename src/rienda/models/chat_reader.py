@@ -1,0 +1,248 @@
+"""Replies of the Chat Completions API, as OpenAI and the servers that imitate it send them."""
+
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from rienda.core.messages import Call, Json, Native, Stop, Usage
+from rienda.models.base import Reply
+from rienda.models.failures import Failed, cut_short, reported
+from rienda.models.history import encode
+from rienda.models.transport import Reader
+
+_STOPS: dict[str, Stop] = {
+    "length": "length",
+    "model_length": "length",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "content_filter": "refusal",
+    "sensitive": "refusal",
+}
+_ABORTED = ("error", "abort", "network_error", "insufficient_system_resource")
+_NULL = Raw(b"null")
+_NO_REASONING = Raw(b"{}")
+_decode_text = msgspec.json.Decoder(str | None).decode
+
+
+class _Function(Struct):
+    name: str | None = None
+    arguments: Raw = _NULL  # Text by the specification, but an object from some servers.
+
+
+class _Call(Struct):
+    id: str | None = None
+    index: int | None = None
+    function: _Function | None = None
+    extra_content: Json | None = None
+
+
+class _Message(Struct):
+    content: str | list[Json] | None = None
+    tool_calls: list[_Call] | None = None
+    refusal: str | None = None
+    reasoning: str | None = None
+    reasoning_content: str | None = None
+    reasoning_details: list[Json] | None = None
+
+
+class _Choice(Struct):
+    message: _Message | None = None
+    delta: _Message | None = None
+    finish_reason: str | None = None
+    logprobs: Json | None = None
+    error: Any = None
+
+
+class _Details(Struct):
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+
+
+class _Usage(Struct):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    total_tokens: int | None = None
+    prompt_tokens_details: _Details | None = None
+    completion_tokens_details: _Details | None = None
+    prompt_cache_hit_tokens: int | None = None
+    num_cached_tokens: int | None = None
+    cost: Any = None
+    is_byok: bool | None = None
+
+    def ours(self) -> Usage:
+        read, prompt = self.prompt_tokens_details or _NO_DETAILS, self.prompt_tokens or 0
+        charged = isinstance(self.cost, int | float) and not self.is_byok
+        return Usage(
+            prompt,
+            # Some servers count reasoning in the total alone.
+            max(self.completion_tokens or 0, (self.total_tokens or 0) - prompt),
+            read.cached_tokens or self.prompt_cache_hit_tokens or self.num_cached_tokens or 0,
+            read.cache_write_tokens or 0,
+            (self.completion_tokens_details or _NO_DETAILS).reasoning_tokens or 0,
+            Decimal(repr(self.cost)) if charged else None,
+        )
+
+
+class _Completion(Struct):
+    choices: list[_Choice] | None = None
+    usage: _Usage | None = None
+    error: Any = None
+    object: str | None = None
+
+
+_NO_DETAILS = _Details()
+_decode = msgspec.json.Decoder(_Completion).decode
+
+
+class _Open(Struct):
+    """A call whose arguments are still arriving."""
+
+    id: str
+    name: str
+    pieces: list[str]
+    extra: Json | None = None
+
+
+class ChatReader(Reader):
+    def __init__(self, origin: str, on_text: Callable[[str], None] | None) -> None:
+        super().__init__(origin, on_text)
+        self.logprobs: Json | None = None
+        self._calls: list[_Open] = []
+        self._by_index: dict[int | None, _Open] = {}
+        self._thoughts: dict[str, list[str]] = {}
+        self._details: list[Json] = []
+        self._finish: str | None = None
+        self._refused = False
+
+    @property
+    def thought(self) -> str:
+        return "".join(next(iter(self._thoughts.values()), ()))
+
+    def whole(self, body: bytes) -> None:
+        if not self._take(body, whole=True):
+            raise Failed("outage", "the server sent a reply with no choices", retry=True)
+        self._finish = self._finish or "stop"
+
+    def event(self, data: bytes) -> bool:
+        if data == b"[DONE]":
+            if self.pieces or self._calls:
+                self._finish = self._finish or "stop"
+            return True
+        return self._take(data, whole=False)
+
+    def _take(self, data: bytes, whole: bool) -> bool:
+        completion = _decode(data)
+        if completion.usage:
+            self.usage = completion.usage.ours()
+        if completion.error or completion.object == "error":
+            raise reported(completion.error or msgspec.json.decode(data))
+        if not completion.choices:
+            return False
+        choice = completion.choices[0]
+        if choice.error or choice.finish_reason in _ABORTED:
+            raise reported(choice.error or f"the server gave up: {choice.finish_reason}")
+        self._finish = choice.finish_reason or self._finish
+        self.logprobs = choice.logprobs
+        message = choice.message if whole else choice.delta or choice.message
+        if message is None:
+            return False
+        if isinstance(message.content, list):
+            self._take_parts(message.content)
+        else:
+            self.say(message.content)
+        if message.refusal:
+            self._refused = True
+            self.say(message.refusal)
+        if message.reasoning_content is not None:
+            self._thoughts.setdefault("reasoning_content", []).append(message.reasoning_content)
+        elif message.reasoning:
+            self._thoughts.setdefault("reasoning", []).append(message.reasoning)
+        for detail in message.reasoning_details or ():
+            self._take_detail(detail, whole)
+        for fragment in message.tool_calls or ():
+            self._take_call(fragment, whole)
+        return True
+
+    def _take_parts(self, parts: list[Json]) -> None:
+        for part in parts:
+            if part.get("type") == "thinking":
+                pieces = (each.get("text", "") for each in part.get("thinking", ()))
+                self._thoughts.setdefault("thinking", []).extend(pieces)
+            else:
+                self.say(part.get("text"))
+
+    def _take_detail(self, detail: Json, whole: bool) -> None:
+        """OpenRouter streams one block of reasoning as many, with the signature in the last."""
+        last = self._details[-1] if self._details and not whole else {}
+        same = all(last.get(key) == detail.get(key) for key in ("type", "index"))
+        if not last or not same or "data" in detail or last.get("signature"):
+            self._details.append(detail)
+            return
+        for key, value in detail.items():
+            if value:
+                last[key] = (last.get(key) or "") + value if key in ("text", "summary") else value
+
+    def _take_call(self, fragment: _Call, whole: bool) -> None:
+        function = fragment.function or _Function()
+        raw = bytes(function.arguments)
+        piece = _decode_text(raw) if raw.startswith((b'"', b"null")) else raw.decode()
+        call = None if whole else self._continued(fragment, function.name, piece or "")
+        if call is None:
+            call = _Open(fragment.id or "", "", [])
+            self._calls.append(call)
+            self._by_index[fragment.index] = call
+        call.name = call.name or function.name or ""
+        call.extra = fragment.extra_content or call.extra
+        if piece:
+            call.pieces.append(piece)
+
+    def _continued(self, fragment: _Call, name: str | None, piece: str) -> _Open | None:
+        """The call that a fragment belongs to: by id, then by index, then the last one opened."""
+        indexed = self._by_index.get(fragment.index)
+        if fragment.id:
+            known = [call for call in self._calls if call.id == fragment.id]
+            if not known:  # A new id opens a call, unless the server gives each fragment one.
+                return None if name or not piece else indexed
+            call = indexed if indexed and indexed.id == fragment.id else known[-1]
+        elif indexed is None and name:
+            return None
+        else:
+            call = indexed or (self._calls[-1] if self._calls else None)
+        if call and name and call.name and (name != call.name or _starts_again(call, piece)):
+            return None
+        return call
+
+    def reply(self) -> Reply:
+        if self._finish is None:
+            raise cut_short()
+        calls = tuple([Call(c.name, "".join(c.pieces), "", c.id) for c in self._calls])
+        kept: Json = {field: "".join(pieces) for field, pieces in self._thoughts.items()}
+        if self._details:
+            kept.pop("reasoning", None)
+            kept["reasoning_details"] = self._details
+        if any(call.extra for call in self._calls):
+            kept["extra_content"] = [call.extra for call in self._calls]
+        data = Raw(encode(kept)) if kept else _NO_REASONING
+        return Reply(
+            "".join(self.pieces),
+            calls,
+            "refusal" if self._refused else _STOPS.get(self._finish, "end"),
+            self.usage,
+            Native(self.origin, data) if kept or calls else None,
+            self.origin,
+        )
+
+
+def _starts_again(call: _Open, piece: str) -> bool:
+    """Whether a named fragment follows finished arguments, and so opens a second call."""
+    if not call.pieces or not call.pieces[-1].rstrip().endswith("}") or piece[:1] not in "{":
+        return False
+    try:
+        msgspec.json.decode("".join(call.pieces), type=Raw)
+    except msgspec.DecodeError:
+        return False
+    return bool(piece)

@@ -1,0 +1,191 @@
+"""One HTTP exchange with a provider, whole or streamed."""
+
+import asyncio
+import io
+from collections.abc import Callable
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from rienda.core.messages import NO_USAGE, Usage
+from rienda.models import connections
+from rienda.models.base import Reply
+from rienda.models.endpoint import Endpoint
+from rienda.models.failures import Failed, refusal
+from rienda.models.settings import Settings
+
+LARGEST_REPLY = 256 << 20
+_LARGE_BODY = 1 << 20  # aiohttp wants anything larger as a stream, to send it in pieces.
+
+
+class Reader:
+    """Builds one reply from a provider's dialect. `usage` is what has been billed so far."""
+
+    usage: Usage = NO_USAGE
+
+    def __init__(self, origin: str, on_text: Callable[[str], None] | None) -> None:
+        self.origin = origin
+        self.on_text = on_text
+        self.pieces: list[str] = []
+
+    def say(self, text: str | None) -> None:
+        if text:
+            self.pieces.append(text)
+            if self.on_text:
+                self.on_text(text)
+
+    def whole(self, body: bytes) -> None:
+        """Take a reply that was not streamed."""
+        raise NotImplementedError
+
+    def event(self, data: bytes) -> bool:
+        """Take one event of a stream. False for a keep-alive, which is no progress."""
+        raise NotImplementedError
+
+    def reply(self) -> Reply:
+        """The finished reply. Raises `Failed` if its end never came."""
+        raise NotImplementedError
+
+
+class Events:
+    """Splits a stream into the data of its server-sent events, or into its lines of JSON."""
+
+    def __init__(self) -> None:
+        self._unfinished: list[bytes] = []
+        self._data: list[bytes] = []
+        self._after_return = False
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        split_break = self._after_return and chunk.startswith(b"\n")
+        self._after_return = chunk.endswith(b"\r")
+        lines = chunk[split_break:].splitlines()
+        rest = lines.pop() if lines and not chunk.endswith((b"\n", b"\r")) else b""
+        if lines and self._unfinished:
+            lines[0] = b"".join([*self._unfinished, lines[0]])
+            self._unfinished.clear()
+        if rest:
+            self._unfinished.append(rest)
+        events, data = [], self._data
+        for line in lines:
+            if not line:
+                if event := b"\n".join(data).strip():
+                    events.append(event)
+                data.clear()
+            elif line.startswith((b"data:", b"\xef\xbb\xbfdata:", b"error:")):
+                field, _, value = line.partition(b":")
+                data.append(b'{"error":%b}' % value if field == b"error" else value)
+            elif line.startswith(b"{"):
+                events.append(line)
+        return events
+
+
+class _Callback(Exception):
+    """Carries a fault in the caller's `on_text` past the handlers for network faults."""
+
+
+def guarded(on_text: Callable[[str], None]) -> Callable[[str], None]:
+    def call(text: str) -> None:
+        try:
+            on_text(text)
+        except Exception as error:
+            raise _Callback(error) from None
+
+    return call
+
+
+async def exchange(
+    endpoint: Endpoint, url: URL, body: bytes, reader: Reader, streamed: bool, settings: Settings
+) -> None:
+    """Send the body and feed the reader, or raise `Failed`."""
+    loop = asyncio.get_running_loop()
+    pool = await connections.pool(loop)
+    pool.busy += 1
+    progress = loop.time()
+    failure: Exception
+    try:
+        async with (
+            asyncio.timeout_at(progress + settings.timeout) as deadline,
+            pool.session.post(
+                url,
+                data=body if len(body) < _LARGE_BODY else io.BytesIO(body),
+                headers=endpoint.headers,
+                proxy=endpoint.proxy,
+                ssl=endpoint.tls,
+                allow_redirects=False,
+            ) as response,
+        ):
+            kind = response.headers.get("Content-Type", "")
+            if response.status >= 300:
+                raise _refused(response, await _read(response))
+            if "event-stream" in kind or (streamed and "application/json" not in kind):
+                await _follow(response, reader, deadline, settings)
+            else:
+                reader.whole(await _read(response))
+            return
+    except _Callback as carried:
+        failure = carried.args[0]
+    except (aiohttp.ClientError, OSError) as error:
+        failure = _unreachable(endpoint, error, loop.time() - progress)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        cause = f"{endpoint.shown} sent something that is not a reply of this API ({error})"
+        failure = Failed("outage", cause, retry=True)
+    finally:
+        pool.busy -= 1
+    raise failure  # Out here it has no context: aiohttp's errors hold the request's headers.
+
+
+async def _read(response: aiohttp.ClientResponse) -> bytes:
+    chunks, size = [], 0
+    while chunk := await response.content.readany():
+        chunks.append(chunk)
+        size = _counted(size, chunk)
+    return b"".join(chunks)
+
+
+async def _follow(
+    response: aiohttp.ClientResponse, reader: Reader, deadline: asyncio.Timeout, settings: Settings
+) -> None:
+    clock, events, size = asyncio.get_running_loop().time, Events(), 0
+    progress = clock()
+    while chunk := await response.content.readany():
+        size = _counted(size, chunk)
+        now = clock()
+        for data in events.feed(chunk):
+            if reader.event(data):
+                progress = now
+        deadline.reschedule(min(progress + settings.timeout, now + settings.stall_timeout))
+    for data in events.feed(b"\n\n"):
+        reader.event(data)
+
+
+def _counted(size: int, chunk: bytes) -> int:
+    if (size := size + len(chunk)) > LARGEST_REPLY:
+        raise Failed("outage", f"the reply passed {LARGEST_REPLY >> 20} MB and was dropped")
+    return size
+
+
+def _refused(response: aiohttp.ClientResponse, body: bytes) -> Failed:
+    if response.status < 400:
+        target = response.headers.get("Location", "").partition("?")[0]
+        cause = f"the server redirects to {target}; keys never follow one, so set base_url to it"
+        return Failed("config", cause)
+    return refusal(response.status, body, response.headers)
+
+
+def _unreachable(endpoint: Endpoint, error: Exception, waited: float) -> Failed:
+    if isinstance(error, aiohttp.ClientSSLError):
+        cause = f"TLS to {endpoint.shown} failed; for a private authority set ca_file ({error})"
+        return Failed("config", cause)
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        cause = f"the proxy refused to connect to {endpoint.shown} (HTTP {error.status})"
+        passing = error.status >= 500
+        return Failed("outage" if passing else "config", cause, retry=passing)
+    if isinstance(error, TimeoutError):
+        cause = f"{endpoint.shown} stalled, and timed out after {waited:.3g} s"
+    elif isinstance(error, aiohttp.ClientConnectorError):
+        via = " through the proxy" if endpoint.proxy else ""
+        cause = f"cannot connect to {endpoint.shown}{via}: {error.os_error}"
+    else:
+        cause = f"the connection to {endpoint.shown} broke ({type(error).__name__})"
+    return Failed("outage", cause, retry=True)
