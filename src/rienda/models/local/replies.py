@@ -1,0 +1,79 @@
+"""One request from end to end: the prompt, its cached prefix, and the reply."""
+
+import contextlib
+from collections.abc import AsyncIterator, Callable
+
+from msgspec.structs import replace
+
+from rienda.core.messages import Call, Stop, Usage, User
+from rienda.models.base import ModelError, Reply, Request
+from rienda.models.local.engine import engine_for
+from rienda.models.local.facts import facts_of
+from rienda.models.local.grammar import Grammar
+from rienda.models.local.prefixes import shared_length
+from rienda.models.local.process import default_threads
+from rienda.models.local.prompt import Prompter
+from rienda.models.local.settings import Settings
+from rienda.models.local.weights import locate
+from rienda.models.local.writer import OutOfTokens, Writer
+
+_LARGEST_WINDOW = 32768
+_LEAST_ROOM = 64
+
+
+class Replier:
+    """Making one blocks while the model is downloaded. Its methods run on the shared loop."""
+
+    def __init__(self, name: str, source: str, settings: Settings) -> None:
+        try:
+            facts = facts_of(locate(source))
+            self._engine = engine_for(facts, settings.threads or default_threads())
+        except OSError as error:
+            raise ModelError("config", f"cannot prepare {name}: {error}") from None
+        self._name, self._settings, self._prompter = name, settings, Prompter(facts)
+        self.window = min(settings.window or _LARGEST_WINDOW, facts.window)
+
+    async def reply(self, request: Request, show: Callable[[str], None]) -> Reply:
+        syntax = self._prompter.syntax
+        marker = syntax.marker if request.tools else ""
+        calls: tuple[Call, ...] = ()
+        stop: Stop = "end"
+        async with self._writer(request) as (writer, usage):
+            try:
+                if request.output_schema is not None:
+                    await writer.json(Grammar.for_json(request.output_schema), show)
+                elif await writer.prose(marker, request.may_call, show):
+                    written = await writer.constrained(Grammar.for_calls(request.tools, syntax))
+                    calls = syntax.read(written.decode())
+            except OutOfTokens:
+                stop = "length"
+        usage = replace(usage, output_tokens=len(writer.tokens))
+        return Reply(writer.text, calls, stop, usage, model=self._name)
+
+    async def call_probability(self, request: Request) -> float:
+        if not (request.tools and request.may_call):
+            return 0.0
+        async with self._writer(request) as (writer, _):
+            return await writer.chance_of(self._prompter.syntax.marker)
+
+    @contextlib.asynccontextmanager
+    async def _writer(self, request: Request) -> AsyncIterator[tuple[Writer, Usage]]:
+        engine, settings, render = self._engine, self._settings, self._prompter.render
+        async with engine.turn(self.window):
+            prompt = await engine.tokenize(render(request, request.messages))
+            room = self.window - len(prompt) - 1
+            if room < _LEAST_ROOM:
+                raise ModelError(
+                    "overflow",
+                    f"the prompt has {len(prompt):,} tokens, and {self._name} holds "
+                    f"{self.window:,} with its reply",
+                )
+            limit = min(room, settings.max_tokens, request.max_tokens or room)
+            await engine.reserve(len(prompt) + limit + 1, self.window)
+            before = engine.evaluated
+            other = await engine.tokenize(render(request, [User("\x01")]))
+            await engine.prime(prompt, shared_length(prompt, other))
+            await engine.top(prompt, 40)
+            cached = max(0, len(prompt) - (engine.evaluated - before))
+            usage = Usage(input_tokens=len(prompt), cache_read_tokens=cached)
+            yield Writer(engine, prompt, limit, settings.temperature), usage
