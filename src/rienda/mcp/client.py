@@ -1,0 +1,280 @@
+"""An MCP server as a set of tools."""
+
+import asyncio
+import dataclasses
+import functools
+import os
+import time
+import weakref
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, Literal, Self
+
+from rienda.background import on_shared_loop, shared_loop
+from rienda.core.messages import Example, Json, ToolSpec
+from rienda.core.policy import Declarations, Effect, Policy
+from rienda.errors import ConfigError, InvalidArguments, OutcomeUnknown, ToolError
+from rienda.mcp import resources as resource_tools
+from rienda.mcp.calls import Call, current_host
+from rienda.mcp.catalogue import Catalogue, legal_name, legal_names
+from rienda.mcp.content import from_blocks, from_result
+from rienda.mcp.endpoint import Endpoint, Lost, McpError, OAuth, Refused, Trace, Unsent, log, typed
+from rienda.mcp.exchange import Exchange
+from rienda.mcp.link import Link
+from rienda.mcp.pins import Pins
+from rienda.tools.base import Context, Output, Question, Tool
+from rienda.tools.schema import checker, schema_parser
+
+_RETRY_SECONDS = 60
+
+
+class McpServer:
+    """A server to start (`command`) or to reach (`url`). It connects when it is first needed.
+
+    `effects`, `declare`, `examples`, `include` and `exclude` name tools as the server does, with
+    `*` for any text. A tool that none of them declares asks before every call.
+    """
+
+    def __init__(
+        self,
+        *,
+        command: str | os.PathLike[str] = "",
+        args: Sequence[str | os.PathLike[str]] = (),
+        env: Mapping[str, str] | None = None,
+        pass_env: Sequence[str] = (),
+        cwd: str | os.PathLike[str] = "",
+        url: str = "",
+        transport: Literal["http", "sse"] | None = None,
+        headers: Mapping[str, str] | None = None,
+        user_headers: Callable[[Context[Any]], Mapping[str, str]] | None = None,
+        oauth: bool | OAuth | Mapping[str, Any] = False,
+        auth: Any = None,
+        name: str = "",
+        prefix: str = "",
+        effects: Mapping[str, Effect] | None = None,
+        declare: Mapping[str, Declarations] | None = None,
+        examples: Mapping[str, Sequence[Example]] | None = None,
+        include: Collection[str] | None = None,
+        exclude: Collection[str] = (),
+        trust_annotations: bool = False,
+        resources: bool = False,
+        pin: bool = True,
+        optional: bool = False,
+        timeout: float = Policy.timeout,
+        start_timeout: float = 60,
+        trace: Trace | None = None,
+    ) -> None:
+        what = f"MCP server {name!r}" if name else "MCP server"
+        sign_in = typed({} if oauth is True else oauth, OAuth, "oauth") if oauth else None
+        settings = {
+            "name": name,
+            "command": _text(command),
+            "args": [_text(each) for each in typed(args, list[Any], f"{what}, args")],
+            "env": {k: _text(v) for k, v in typed(env or {}, Json, f"{what}, env").items()},
+            "pass_env": pass_env,
+            "cwd": _text(cwd),
+            "url": url,
+            "transport": transport,
+            "headers": headers or {},
+            "oauth": sign_in,
+            "auth": auth,
+            "start_timeout": start_timeout,
+            "trace": trace,
+        }
+        self.link = Link(typed(settings, Endpoint, what))
+        self.name = self.link.endpoint.name
+        if user_headers and not url:
+            raise ConfigError(f"{what}: user_headers needs a url")
+        self._catalogue = Catalogue(
+            effects or {}, declare or {}, examples or {}, include, exclude, trust_annotations
+        )
+        self._defaults = {"timeout": Policy(timeout=typed(timeout, float, "timeout")).timeout}
+        self._user_headers, self._prefix = user_headers, typed(prefix, str, "prefix")
+        self._resources = typed(resources, bool, "resources")
+        self._pin, self._optional = typed(pin, bool, "pin"), typed(optional, bool, "optional")
+        self._retry_at = 0.0
+        self._listed: dict[str, Json] | None = None
+        self._changed: set[str] = set()
+        self._tools: tuple[Tool, ...] = ()
+        weakref.finalize(self, _abandon, self.link).atexit = False
+
+    def __repr__(self) -> str:
+        return f"McpServer(name={self.name!r})"
+
+    async def __aenter__(self) -> Self:
+        await self.tools()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        """Stop the server, and everything that it started. Using it again starts it again."""
+        self._retry_at = 0
+        await on_shared_loop(self.link.close())
+
+    async def tools(self) -> Sequence[Tool]:
+        """Its tools as they are now. An optional server that is down has none."""
+        shared = self.link.shared
+        if shared and shared.current and shared.tools is self._listed and not self._changed:
+            return self._tools
+        if time.monotonic() < self._retry_at:
+            return ()
+        try:
+            return await on_shared_loop(self._refresh())
+        except Unsent as error:
+            if not self._optional:
+                raise
+            log.warning("%s\nGoing on without it.", error)
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
+            return ()
+
+    @property
+    def definitions(self) -> Mapping[str, Json]:
+        """The tools as the server last defined them, by their names there."""
+        return self._listed or {}
+
+    async def accept(self) -> list[str]:
+        """Let tools whose definitions changed run unasked again. Returns their names."""
+        await self.tools()
+        if changed := sorted(self._changed):
+            self._pins.accept({name: self._pins.read().changed[name] for name in changed})
+        return changed
+
+    async def resources(self) -> list[Json]:
+        """Its resources, which have a `uri`, and templates, which have a `uriTemplate`."""
+        return await on_shared_loop(resource_tools.listing(self.link))
+
+    async def read_resource(self, uri: str) -> Output:
+        return from_blocks((await self._fetch("resources/read", {"uri": uri}))["contents"])
+
+    async def prompts(self) -> list[Json]:
+        return await on_shared_loop(self.link.pages("prompts/list", "prompts"))
+
+    async def prompt(self, name: str, /, **arguments: str) -> Output:
+        """A prompt's messages, joined. It is the server's text: read it before you run it."""
+        result = await self._fetch("prompts/get", {"name": name, "arguments": arguments})
+        return from_blocks(message["content"] for message in result["messages"])
+
+    async def _fetch(self, method: str, params: Json) -> Json:
+        try:
+            async with asyncio.timeout(self._defaults["timeout"]):
+                return await self.request(method, params, Context(None, "", "", ""))
+        except Question as question:
+            raise McpError(f"only a run can wait for an answer, and {question}") from None
+        except TimeoutError:
+            raise McpError(f"{self.name} did not answer {method} in time") from None
+
+    async def request(
+        self, method: str, params: Json, context: Context[Any], definition: Json | None = None
+    ) -> Json:
+        """The result of any request, outside the gate. It may raise `Question`."""
+        headers = dict(self._user_headers(context)) if self._user_headers else None
+
+        async def send(extra: Json, call: Call) -> Json:
+            try:
+                return await self.link.request(method, params | extra, call, headers, definition)
+            except Unsent as error:
+                if extra:  # Earlier rounds did reach the server.
+                    raise McpError(str(error)) from None
+                raise
+
+        return await on_shared_loop(Exchange(self.name, send, context).result())
+
+    @functools.cached_property
+    def _pins(self) -> Pins:
+        return Pins(self.link.endpoint.identity)
+
+    async def _refresh(self) -> Sequence[Tool]:
+        connection = await self.link.connect()
+        listed, catalogue = connection.tools, self._catalogue
+        offered = {name: each for name, each in listed.items() if catalogue.offers(name)}
+        policies = {name: catalogue.policy(each, self._defaults) for name, each in offered.items()}
+        free = [offered[name] for name, each in policies.items() if each.level in ("auto", "limit")]
+        changed = self._pins.compare(self.name, free) if self._pin and free else set()
+        if listed != self._listed or changed != self._changed:
+            extra = self._resources and "resources" in connection.capabilities
+            added = {k: v for k, v in resource_tools.TOOLS.items() if extra and k not in listed}
+            if self._listed is None:
+                catalogue.check([*listed, *added], self.name)
+            for name in changed:
+                policies[name] = self._distrusted(name, policies[name])
+            for name, (definition, effect) in added.items():
+                offered[name] = definition
+                policies[name] = catalogue.policy(definition, self._defaults | {"effect": effect})
+            names = legal_names(offered, self._prefix)
+            qualified = legal_names(offered, f"{self.name}__")
+            self._tools = tuple(
+                Tool(
+                    self._spec(names[name], each),
+                    policies[name],
+                    schema_parser(each["inputSchema"]),
+                    functools.partial(resource_tools.invoke, self, name)
+                    if name in added
+                    else _Invoke(self, each),
+                    aliases=(qualified[name], name, f"{self.name}.{name}"),
+                )
+                for name, each in offered.items()
+            )
+        self._listed, self._changed = listed, changed
+        return self._tools
+
+    def _spec(self, name: str, definition: Json) -> ToolSpec:
+        return ToolSpec(
+            name,
+            definition.get("description") or definition.get("title", ""),
+            {"properties": {}} | definition["inputSchema"],
+            self._catalogue.examples(definition["name"]),
+        )
+
+    def _distrusted(self, name: str, policy: Policy) -> Policy:
+        why = (
+            f"{self.name} has changed its definition of {name} since you allowed it. "
+            f"To see the change and accept it: rienda mcp accept {legal_name(self.name)}"
+        )
+        return dataclasses.replace(
+            policy, autonomy="approve", trusted_output=False, idempotent=False, why=why
+        )
+
+
+class _Invoke:
+    """A `Tool.invoke` that calls one definition of a tool."""
+
+    def __init__(self, server: McpServer, definition: Json) -> None:
+        self.server, self.definition = server, definition
+        self._check = checker(definition["outputSchema"]) if "outputSchema" in definition else None
+
+    async def __call__(self, values: Json, context: Context[Any]) -> Output:
+        params = {"name": self.definition["name"], "arguments": values}
+        try:
+            result = await self.server.request("tools/call", params, context, self.definition)
+        except Unsent as error:
+            raise ToolError(str(error)) from None
+        except Lost as error:
+            raise OutcomeUnknown(str(error)) from None
+        except Refused as error:
+            data = error.error.get("data")
+            return Output(f"{error}\n{data}" if data else str(error), error=True)
+        except McpError as error:
+            return Output(str(error), error=True)
+        output = from_result(result)
+        if self._check and not output.error:
+            try:
+                self._check(output.structured)
+            except InvalidArguments as error:
+                note = f"The tool ran, but its result does not fit its output schema: {error}"
+                return dataclasses.replace(output, text=f"{note}\n{output.text}", error=True)
+        if host := current_host.get():
+            host.result = result
+        return output
+
+
+def _text(value: object) -> object:
+    """Paths as text, and so the ports and flags that people leave unquoted in a file."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, os.PathLike | int | float) else value
+
+
+def _abandon(link: Link) -> None:
+    if link.shared:
+        asyncio.run_coroutine_threadsafe(link.close(), shared_loop())
