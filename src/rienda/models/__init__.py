@@ -1,7 +1,7 @@
 """Models, and the names that select them."""
 
 import importlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rienda.errors import ConfigError, nearest
@@ -18,15 +18,23 @@ _ADAPTERS = {
     "ollama": "ollama:Ollama",
 }
 
+_PRIVATE = ("api_key", "api_key_env", "base_url", "headers")
 
-def model(name: str | Model | Sequence[str | Model], **settings: Any) -> Model:
+Choice = str | Model | Mapping[str, Any]
+"""A name, a model, or a table of a `name` and its own settings."""
+
+
+def model(name: Choice | Sequence[Choice], **settings: Any) -> Model:
     """The model for `provider:name`, or for a list of them to fall back through."""
     if isinstance(name, Model):
         return name
+    if isinstance(name, Mapping):
+        own = dict(name)
+        if not isinstance(own.get("name"), str):
+            raise ConfigError('a table for a model needs name = "provider:model"')
+        return model(own.pop("name"), **settings | own)
     if not isinstance(name, str):
-        from rienda.models.fallback import Fallback
-
-        return Fallback([model(each, **settings) for each in name])
+        return _fallback(name, settings)
     provider, _, rest = name.strip().partition(":")
     if provider not in _ADAPTERS:
         raise ConfigError(
@@ -39,3 +47,18 @@ def model(name: str | Model | Sequence[str | Model], **settings: Any) -> Model:
         rest, **settings
     )
     return made
+
+
+def _fallback(choices: Sequence[Choice], settings: dict[str, Any]) -> Model:
+    from rienda.models.fallback import Fallback
+
+    if not isinstance(choices, Sequence):
+        raise ConfigError(f"a model is a name, a Model or a list, not {type(choices).__name__}")
+    models = [model(each, **settings) for each in choices]
+    providers = {each.name.partition(":")[0].removesuffix("-chat") for each in models}
+    if len(providers) > 1 and (shared := [name for name in _PRIVATE if name in settings]):
+        raise ConfigError(
+            f"{shared[0]} would go to every provider in the list: give it to one model, as in "
+            f'{{name = "{models[0].name}", {shared[0]} = …}}'
+        )
+    return Fallback(models)

@@ -1,6 +1,5 @@
 """Replies of the Chat Completions API, as OpenAI and the servers that imitate it send them."""
 
-from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
@@ -8,10 +7,10 @@ import msgspec
 from msgspec import Raw, Struct
 
 from rienda.core.messages import Call, Json, Native, Stop, Usage
-from rienda.models.base import Reply
+from rienda.models.base import Reply, Request
+from rienda.models.compatible import TemplateReader, Token
 from rienda.models.failures import Failed, cut_short, reported
 from rienda.models.history import encode
-from rienda.models.transport import Reader
 
 _STOPS: dict[str, Stop] = {
     "length": "length",
@@ -39,8 +38,13 @@ class _Call(Struct):
     extra_content: Json | None = None
 
 
+class _Part(Struct):
+    text: str | None = None
+    thinking: list["_Part"] | None = None
+
+
 class _Message(Struct):
-    content: str | list[Json] | None = None
+    content: str | list[_Part] | None = None
     tool_calls: list[_Call] | None = None
     refusal: str | None = None
     reasoning: str | None = None
@@ -48,11 +52,15 @@ class _Message(Struct):
     reasoning_details: list[Json] | None = None
 
 
+class _Logprobs(Struct):
+    content: list[Token] | None = None
+
+
 class _Choice(Struct):
     message: _Message | None = None
     delta: _Message | None = None
     finish_reason: str | None = None
-    logprobs: Json | None = None
+    logprobs: _Logprobs | None = None
     error: Any = None
 
 
@@ -92,6 +100,7 @@ class _Completion(Struct):
     usage: _Usage | None = None
     error: Any = None
     object: str | None = None
+    system_fingerprint: str | None = None
 
 
 _NO_DETAILS = _Details()
@@ -107,10 +116,9 @@ class _Open(Struct):
     extra: Json | None = None
 
 
-class ChatReader(Reader):
-    def __init__(self, origin: str, on_text: Callable[[str], None] | None) -> None:
-        super().__init__(origin, on_text)
-        self.logprobs: Json | None = None
+class ChatReader(TemplateReader):
+    def __init__(self, origin: str, request: Request) -> None:
+        super().__init__(origin, request)
         self._calls: list[_Open] = []
         self._by_index: dict[int | None, _Open] = {}
         self._thoughts: dict[str, list[str]] = {}
@@ -142,11 +150,13 @@ class ChatReader(Reader):
             raise reported(completion.error or msgspec.json.decode(data))
         if not completion.choices:
             return False
+        self.from_ollama = completion.system_fingerprint == "fp_ollama"
         choice = completion.choices[0]
         if choice.error or choice.finish_reason in _ABORTED:
             raise reported(choice.error or f"the server gave up: {choice.finish_reason}")
         self._finish = choice.finish_reason or self._finish
-        self.logprobs = choice.logprobs
+        if choice.logprobs and choice.logprobs.content:
+            self.first_token = self.first_token or choice.logprobs.content[0]
         message = choice.message if whole else choice.delta or choice.message
         if message is None:
             return False
@@ -167,13 +177,11 @@ class ChatReader(Reader):
             self._take_call(fragment, whole)
         return True
 
-    def _take_parts(self, parts: list[Json]) -> None:
+    def _take_parts(self, parts: list[_Part]) -> None:
         for part in parts:
-            if part.get("type") == "thinking":
-                pieces = (each.get("text", "") for each in part.get("thinking", ()))
-                self._thoughts.setdefault("thinking", []).extend(pieces)
-            else:
-                self.say(part.get("text"))
+            self.say(part.text)
+            for each in part.thinking or ():
+                self._thoughts.setdefault("thinking", []).append(each.text or "")
 
     def _take_detail(self, detail: Json, whole: bool) -> None:
         """OpenRouter streams one block of reasoning as many, with the signature in the last."""
@@ -184,7 +192,7 @@ class ChatReader(Reader):
             return
         for key, value in detail.items():
             if value:
-                last[key] = (last.get(key) or "") + value if key in ("text", "summary") else value
+                last[key] = f"{last.get(key) or ''}{value}" if key in ("text", "summary") else value
 
     def _take_call(self, fragment: _Call, whole: bool) -> None:
         function = fragment.function or _Function()
@@ -202,6 +210,7 @@ class ChatReader(Reader):
 
     def _continued(self, fragment: _Call, name: str | None, piece: str) -> _Open | None:
         """The call that a fragment belongs to: by id, then by index, then the last one opened."""
+        call: _Open | None
         indexed = self._by_index.get(fragment.index)
         if fragment.id:
             known = [call for call in self._calls if call.id == fragment.id]

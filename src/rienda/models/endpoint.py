@@ -105,7 +105,8 @@ class Endpoint:
         if (public or settings.api_key_env) and not signed:
             raise Failed("config", f"there is no API key: {self.key_hint}")
 
-        values = [word for value in settings.headers.values() for word in value.split()]
+        sent = [*settings.headers.values(), fixed.get("Authorization", "")]
+        values = [word for value in sent for word in value.split() if word != "Bearer"]
         values += [key, *base.query.values()]
         passwords = [base.password, base.user and login, self.proxy and self.proxy.password]
         # A key such as "x" is a stand-in, and hiding it would garble the message.

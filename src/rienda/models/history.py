@@ -3,18 +3,21 @@
 import base64
 import re
 from collections.abc import Sequence
-from typing import Any
+from decimal import Decimal
+from typing import Any, Generic
 
 import msgspec
 from msgspec import Raw
 
 from rienda.core.messages import Assistant, Call, Json, Media, Message, Result, User
 from rienda.models.base import Request
+from rienda.models.settings import S
 
 NOTHING = "(nothing)"
 """Stands for an empty message or result, which providers refuse."""
 
 encode = msgspec.json.Encoder(decimal_format="number").encode
+decode = msgspec.json.Decoder(float_hook=Decimal).decode
 _decode_object = msgspec.json.Decoder(dict[str, Raw]).decode
 _usable_id = re.compile(r"[\w-]{1,40}", re.ASCII).fullmatch
 _illegal_in_name = re.compile(r"[^\w-]", re.ASCII).sub
@@ -22,7 +25,7 @@ IMAGES = frozenset(("image/png", "image/jpeg", "image/gif", "image/webp"))
 PDF = "application/pdf"
 
 
-class History:
+class History(Generic[S]):
     """The start of a request body, up to the last message. Subclasses write the dialect.
 
     A turn is one reply, or all the results and user messages between two replies.
@@ -31,8 +34,10 @@ class History:
     field = "messages"
     usable_id = staticmethod(_usable_id)
 
-    def __init__(self, origin: str, quirks: frozenset[str], trusted_from: int) -> None:
+    def __init__(self, origin: str, settings: S, quirks: frozenset[str], trusted_from: int) -> None:
         self.origin = origin
+        self.model = origin.partition(":")[2]
+        self.settings = settings
         self.quirks = quirks
         self.trusted_from = trusted_from
         """Reasoning before this message was refused by the provider, and is left out."""
@@ -43,6 +48,7 @@ class History:
         self._last: Message | None = None
         self._open: list[User | Result] = []
         self._open_at = 0
+        self._attached = 0
 
     def opening(self, request: Request) -> tuple[Json, list[Json]]:
         """The fields that never change in a run, and any messages before the conversation."""
@@ -54,6 +60,11 @@ class History:
 
     def user(self, results: list[Result], said: list[User]) -> list[Any]:
         raise NotImplementedError
+
+    @property
+    def size(self) -> int:
+        """The bytes encoded so far, where an attachment counts as a page of text."""
+        return max(0, len(self._chunks) - self._attached)
 
     def continues(self, messages: Sequence[Message]) -> bool:
         seen = self._seen
@@ -80,6 +91,8 @@ class History:
             else:
                 self._open.append(message)
                 waiting = True
+                for media in message.media:
+                    self._attached += max(0, len(media.data) * 4 // 3 - 4000)
         if waiting:
             self._add_open()
         if new:
@@ -121,6 +134,10 @@ def arguments(call: Call) -> str:
     return call.arguments
 
 
+def argument_object(call: Call) -> Raw:
+    return Raw(arguments(call).encode())
+
+
 def name(call: Call) -> str:
     """The call's name, made legal: a model can call a tool that could not exist."""
     return _illegal_in_name("_", call.name)[:64] or "unnamed"
@@ -134,6 +151,11 @@ def outcome(result: Result) -> str:
     """A result's text, for dialects that have no error flag."""
     unmarked = result.error and result.text[:5].lower() != "error"
     return f"Error: {result.text}" if unmarked else filled(result.text)
+
+
+def words(said: User | Result) -> list[str]:
+    """The text to send before a message's media, if any is needed."""
+    return [filled(said.text)] if said.text.strip() or not said.media else []
 
 
 def b64(media: Media) -> str:

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-from collections.abc import Callable
 from decimal import Decimal
 from functools import cached_property
 from typing import Any, ClassVar, Generic
@@ -18,12 +17,43 @@ from rienda.models.endpoint import Endpoint, Service, parse_url
 from rienda.models.failures import LONGEST_WAIT, Failed
 from rienda.models.history import History
 from rienda.models.settings import S, parse
-from rienda.models.transport import Reader, exchange, guarded
+from rienda.models.transport import CallbackFault, Reader, exchange
 
-_OURS = ("model", "messages", "input", "contents", "system", "instructions", "tools", "stream")
+_OURS = (
+    *("model", "messages", "input", "contents", "tools", "stream"),
+    *("system", "instructions", "systemInstruction"),
+)
+_UNWANTED = (
+    r"unsupported|not (be )?(support|allow|permit)|deprecated|unknown|unrecogni|extra.(input|forb)"
+)
 _REFUSED_REASONING = r"signature|encrypted.content|thinking.{0,20}block|of type 'reasoning'"
 _LONGEST_REPLY = 128_000
 _SAFE_REPLY = 4096
+
+
+def unwanted(field: str) -> str:
+    """The wordings in which servers refuse a field that they do not know."""
+    return f"({field}).{{0,120}}({_UNWANTED})|({_UNWANTED}).{{0,120}}({field})"
+
+
+class _Learnt:
+    """What a model keeps in a request's memo."""
+
+    history: History[Any] | None = None
+    quirks: frozenset[str] = frozenset()
+    trusted_from = 0
+
+    def forget_reasoning(self, request: Request, failed: Failed) -> bool:
+        """Go on without past reasoning that the provider no longer accepts, as after a new key."""
+        count = len(request.messages)
+        if (
+            failed.status != 400
+            or self.trusted_from == count
+            or not failed.says(_REFUSED_REASONING)
+        ):
+            return False
+        self.trusted_from, self.history = count, None
+        return True
 
 
 class Hosted(Model, Generic[S]):
@@ -32,9 +62,12 @@ class Hosted(Model, Generic[S]):
     provider: ClassVar[str]
     service: ClassVar[Service]
     reader: ClassVar[type[Reader]]
+    history: ClassVar[type[History[Any]]]
     settings_type: type[S]
     lessons: ClassVar[dict[str, str]] = {}
-    """Quirks that a refusal reveals, by its wording. Each is tried once, and kept if it helps."""
+    """Quirks that a refusal reveals, by its wording. The request is then sent without them."""
+    needs_limit: ClassVar[int] = 0
+    """The output limit to send by default, where the API demands one."""
 
     def __init__(self, name: str, **settings: Any) -> None:
         self.model = name.strip()
@@ -43,7 +76,6 @@ class Hosted(Model, Generic[S]):
         if taken := [field for field in _OURS if field in self.settings.extra]:
             raise ConfigError(f"extra cannot set {taken[0]!r} for {self.name}: rienda writes it")
         self.small = self.settings.small
-        self._learnt: frozenset[str] = frozenset()
 
     def __repr__(self) -> str:
         return f"<model {self.name}>"
@@ -51,8 +83,9 @@ class Hosted(Model, Generic[S]):
     def path(self, streamed: bool) -> str:
         raise NotImplementedError
 
-    def history(self, quirks: frozenset[str], trusted_from: int) -> History:
-        raise NotImplementedError
+    def known_quirks(self, request: Request) -> frozenset[str]:
+        """The quirks that need no refusal to reveal them."""
+        return frozenset()
 
     def fields(self, request: Request, streamed: bool, quirks: frozenset[str]) -> Json:
         """The fields that follow the messages. Those that are None are left out."""
@@ -60,10 +93,6 @@ class Hosted(Model, Generic[S]):
 
     def headers(self) -> dict[str, str]:
         return {}
-
-    def finish(self, request: Request, reader: Reader, sent: int) -> Reply:
-        """The reply that the reader has taken in, after `sent` bytes of request."""
-        return reader.reply()
 
     def rescue(self, request: Request, failed: Failed) -> Reply | None:
         """A reply that the provider reported as an error."""
@@ -75,9 +104,6 @@ class Hosted(Model, Generic[S]):
         if failed.status == 404:
             return f"check the model name {self.model!r} and the base URL {self.endpoint.shown}"
         return ""
-
-    def listener(self, request: Request) -> Callable[[str], None] | None:
-        return request.on_text
 
     @cached_property
     def base(self) -> URL:
@@ -98,8 +124,10 @@ class Hosted(Model, Generic[S]):
             entry = prices.look_up(self.service, self.base, self.model)
         except Failed:  # The first request will say what is wrong with the URL.
             return None
+        if entry is None:
+            return None
         hour_cache = getattr(self.settings, "cache", None) == "1h"
-        return entry and prices.Listing(entry, self.settings.extra.get("service_tier"), hour_cache)
+        return prices.Listing(entry, self.settings.extra.get("service_tier"), hour_cache)
 
     @cached_property
     def window(self) -> int | None:  # type: ignore[override]
@@ -110,60 +138,71 @@ class Hosted(Model, Generic[S]):
             return prices.cost(self.settings.price, usage)
         return self._listing.cost(usage) if self._listing else None
 
-    def max_tokens(self, request: Request, quirks: frozenset[str], own: int = 0) -> int | None:
+    def max_tokens(self, request: Request, quirks: frozenset[str]) -> int | None:
         """The limit to send. Servers refuse one above their own, which they do not publish."""
-        left = request.max_tokens
-        if own := self.settings.max_tokens or (own and _SAFE_REPLY if "short" in quirks else own):
-            return own if left is None else max(1, min(own, left))
         highest = _SAFE_REPLY if "short" in quirks else _LONGEST_REPLY
-        return max(1, left) if left is not None and left <= highest else None
+        own, left = self.settings.max_tokens or min(self.needs_limit, highest), request.max_tokens
+        if left is not None and left <= (own or highest):
+            return max(1, left)
+        return own or None
+
+    def temperature(self, quirks: frozenset[str]) -> float | None:
+        return None if "no_temperature" in quirks else self.settings.temperature
 
     async def aclose(self) -> None:
         await connections.release()
 
     async def reply(self, request: Request) -> Reply:
-        wasted, failures, quirks = NO_USAGE, 0, self._learnt
-        streamed = self.settings.stream
-        if streamed is None:
-            streamed = request.on_text is not None
+        return (await self.ask(request))[0]
+
+    async def ask(self, request: Request, **more: Any) -> tuple[Reply, Reader]:
+        """Try until there is a reply, or raise `ModelError`. `more` is added to the body."""
+        wasted, failures = NO_USAGE, 0
+        learnt: _Learnt = request.memo.get(self) or request.memo.setdefault(self, _Learnt())
         while True:
-            on_text = self.listener(request)
-            reader = self.reader(self.name, on_text and guarded(on_text))
+            quirks = self.known_quirks(request) | learnt.quirks
+            reader = self.reader(self.name, request)
             try:
-                sent = await self.send(request, reader, streamed, quirks)
-                reply = self.finish(request, reader, sent)
+                reply = await self.attempt(request, reader, quirks, more)
+                return replace(reply, usage=self._priced(reply.usage), wasted=wasted), reader
+            except CallbackFault as carried:
+                raise carried.args[0] from None
             except Failed as error:
                 failed = error
-            else:
-                if quirks is not self._learnt:
-                    self._learnt |= quirks - {"loose"}
-                return replace(reply, usage=self._priced(reply.usage), wasted=wasted)
             if reader.usage.tokens:
                 wasted += self._priced(reader.usage)
             if rescued := self.rescue(request, failed):
-                return replace(rescued, wasted=wasted)
+                return replace(rescued, wasted=wasted), reader
             if lesson := self._lesson(request, failed, quirks):
-                quirks |= {lesson}
-            elif not self._forget_reasoning(request, failed):
+                learnt.quirks |= {lesson}
+            elif not learnt.forget_reasoning(request, failed):
                 pause = failed.pause(failures)
                 if not failed.retry or failures >= self.settings.retries or pause > LONGEST_WAIT:
                     raise ModelError(failed.kind, self._line(request, failed, failures), wasted)
                 failures += 1
                 await asyncio.sleep(pause)
 
-    async def send(
-        self, request: Request, reader: Reader, streamed: bool, quirks: frozenset[str], **more: Any
-    ) -> int:
-        """Make one attempt, and return the size of its body."""
-        endpoint = self.endpoint
-        history: History | None = request.memo.get(self)
+    async def attempt(
+        self, request: Request, reader: Any, quirks: frozenset[str], more: Json
+    ) -> Reply:
+        """Send the request once, and return what the reader makes of the answer."""
+        endpoint, settings, learnt = self.endpoint, self.settings, request.memo[self]
+        streamed = request.on_text is not None if settings.stream is None else settings.stream
+        history = learnt.history
         if not history or history.quirks != quirks or not history.continues(request.messages):
-            trusted_from = request.memo.get((self, "trusted from"), 0)
-            history = request.memo[self] = self.history(quirks, trusted_from)
-        fields = _merged(_given(self.fields(request, streamed, quirks)), self.settings.extra)
-        body = history.body(request, fields | more)
-        await exchange(endpoint, self._urls[streamed], body, reader, streamed, self.settings)
-        return len(body)
+            history = learnt.history = self.history(
+                self.name, settings, quirks, learnt.trusted_from
+            )
+        fields = _given(self.fields(request, streamed, quirks))
+        body = history.body(request, _merged(_merged(fields, settings.extra), more))
+        reader.history = history
+        await exchange(endpoint, self._urls[streamed], body, reader, streamed, settings)
+        reply: Reply = reader.reply()
+        if reply.usage.tokens:
+            return reply
+        # A server that counts nothing must not switch off the run's limits.
+        written = len(reply.text) + sum(len(call.arguments) for call in reply.calls)
+        return replace(reply, usage=Usage(history.size // 4, written // 4))
 
     def _priced(self, usage: Usage) -> Usage:
         if usage.cost is not None and not self.settings.price:
@@ -174,26 +213,16 @@ class Hosted(Model, Generic[S]):
     def _lesson(self, request: Request, failed: Failed, quirks: frozenset[str]) -> str | None:
         if failed.status not in (400, 404, 422, 500):
             return None
-        ours = not self.settings.max_tokens and self.max_tokens(request, quirks, 0)
-        if ours and ours > _SAFE_REPLY and failed.says("max_?(completion_|output_?)?tokens"):
-            return "short"
-        if failed.kind == "overflow":
-            return None
-        shown = (
-            q for q, wording in self.lessons.items() if q not in quirks and failed.says(wording)
-        )
-        return next(shown, None)
-
-    def _forget_reasoning(self, request: Request, failed: Failed) -> bool:
-        """Go on without past reasoning that the provider no longer accepts, as after a new key."""
-        key, count = (self, "trusted from"), len(request.messages)
-        if failed.status != 400 or request.memo.get(key) == count:
-            return False
-        if not failed.says(_REFUSED_REASONING):
-            return False
-        request.memo[key] = count
-        del request.memo[self]
-        return True
+        if failed.kind != "overflow":
+            lessons = self.lessons
+            if self.settings.temperature is not None:
+                lessons = lessons | {"no_temperature": unwanted("temperature")}
+            for quirk, wording in lessons.items():
+                if quirk not in quirks and failed.says(wording):
+                    return quirk
+        ours = 0 if self.settings.max_tokens else self.max_tokens(request, quirks) or 0
+        too_long = ours > _SAFE_REPLY and failed.says("max_?(completion_|output_?)?tokens")
+        return "short" if too_long else None
 
     def _line(self, request: Request, failed: Failed, failures: int) -> str:
         if "endpoint" not in vars(self):
@@ -208,6 +237,11 @@ class Hosted(Model, Generic[S]):
 
 def _given(fields: Json) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
+
+
+def given(**fields: Any) -> Json | None:
+    """A nested group of fields without those that are None, or None if that leaves it empty."""
+    return _given(fields) or None
 
 
 def _merged(ours: Json, theirs: Json) -> Json:

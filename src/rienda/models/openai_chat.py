@@ -10,12 +10,15 @@ from msgspec import Raw
 
 from rienda.core.messages import Assistant, Json, Media, Result, ToolSpec, User
 from rienda.models import history, schemas
-from rienda.models.base import Request
+from rienda.models.base import Reply, Request
 from rienda.models.chat_reader import ChatReader
+from rienda.models.compatible import GRAMMAR, Compatible
 from rienda.models.endpoint import Service
+from rienda.models.failures import Failed
 from rienda.models.history import History
-from rienda.models.hosted import Hosted
+from rienda.models.hosted import unwanted
 from rienda.models.settings import Settings
+from rienda.models.text_calls import written_calls
 
 OPENAI = Service(
     "https://api.openai.com/v1",
@@ -26,37 +29,57 @@ OPENAI = Service(
 )
 
 
+_TOOLS_NEED_RESPONSES = r"tools with reasoning"
+_FORMAT = r"response.format|json.(schema|mode|object)"
+
+
 def account_headers() -> dict[str, str]:
     names = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
     return {header: value for header, name in names.items() if (value := os.environ.get(name))}
+
+
+def strict_output(schema: Json) -> Json | None:
+    """An output format for OpenAI, which takes only an object, and enforces only a closed one."""
+    closed = schemas.closed(schema, require_all=True, recursion=True)
+    sent = closed or schemas.shape(schema)
+    fits = sent.get("type") == "object"
+    return {"name": "output", "schema": sent, "strict": closed is not None} if fits else None
 
 
 class ChatSettings(Settings, frozen=True, kw_only=True):
     replay_reasoning: bool = True
 
 
-class ChatHistory(History):
+class ChatHistory(History[ChatSettings]):
     usable_id = staticmethod(re.compile(r"[\w.:-]{1,40}", re.ASCII).fullmatch)
-    model: "OpenAIChat"
+    _preamble = ""
 
     def opening(self, request: Request) -> tuple[Json, list[Json]]:
-        fixed: Json = {"model": self.model.model}
+        fixed: Json = {"model": self.model}
         if request.tools:
             fixed["tools"] = [self._tool(tool) for tool in request.tools]
+        if "no_system" in self.quirks:
+            self._preamble = request.instructions
+            return fixed, []
         system = [{"role": "system", "content": request.instructions}]
         return fixed, system if request.instructions else []
 
     def _tool(self, tool: ToolSpec) -> Json:
         schema = schemas.parameters(tool.parameters)
+        if "official" not in self.quirks:
+            schema = schemas.inlined(schema)
         if "grammar" in self.quirks:
-            schema = schemas.shape(schemas.for_grammar(schema))
+            schema = schemas.shape(schema)
         function = {"name": tool.name, "description": tool.description, "parameters": schema}
         return {"type": "function", "function": function}
 
     def assistant(self, message: Assistant, native: Raw | None) -> list[Any]:
+        self._preamble = ""
         sent: Json = {"role": "assistant"}
         if message.text.strip() or not message.calls:
             sent["content"] = history.filled(message.text)
+        elif "needs_content" in self.quirks:
+            sent["content"] = ""
         calls: list[Json] = [
             {
                 "id": self.id(call),
@@ -67,7 +90,7 @@ class ChatHistory(History):
         ]
         if calls:
             sent["tool_calls"] = calls
-        if not self.model.settings.replay_reasoning or "no_reasoning" in self.quirks:
+        if not self.settings.replay_reasoning or "no_reasoning" in self.quirks:
             return [sent]
         if native is not None and len(native) > 2:
             kept = msgspec.json.decode(native)
@@ -84,7 +107,7 @@ class ChatHistory(History):
 
     def user(self, results: list[Result], said: list[User]) -> list[Any]:
         sent: list[Json] = []
-        parts: list[Json] = []
+        parts = [_text(self._preamble)] if self._preamble else []
         for result in results:
             text, call_id = history.outcome(result), self.id(result.call)
             for part in map(self._part, result.media):
@@ -94,8 +117,7 @@ class ChatHistory(History):
                     parts += [_text(f"From the result of call {call_id}:"), part]
             sent.append({"role": "tool", "tool_call_id": call_id, "content": text})
         for each in said:
-            if each.text or not each.media:
-                parts.append(_text(history.filled(each.text)))
+            parts += map(_text, history.words(each))
             parts += map(self._part, each.media)
         if parts:
             if results and "alternate" in self.quirks:
@@ -118,40 +140,89 @@ def _text(text: str) -> Json:
     return {"type": "text", "text": text}
 
 
-class OpenAIChat(Hosted[ChatSettings]):
+class OpenAIChat(Compatible[ChatSettings]):
     provider = "openai-chat"
     service = OPENAI
     reader = ChatReader
+    history = ChatHistory
     settings_type = ChatSettings
-    lessons: ClassVar[dict[str, str]] = {}
+    lessons: ClassVar[dict[str, str]] = {
+        "grammar": GRAMMAR,
+        "no_effort": _TOOLS_NEED_RESPONSES,
+        "needs_reasoning": r"reasoning_content.{0,80}(must be passed|is missing)|missing.{0,9}reas",
+        "no_reasoning": unwanted(r"reasoning(_content|_details)?\b"),
+        "no_usage": "stream_options",
+        "completion_limit": r"use 'max_completion_tokens'",
+        "no_system": unwanted(r"system (role|message|prompt)|'system'|developer instruction"),
+        "alternate": r"must alternate|role 'user' after role 'tool'",
+        "needs_content": r"content.{0,40}(is required|field required|missing)|missing.{0,9}content",
+        "no_images": unwanted("image") + r"|not a multimodal|support image|image_url is only",
+        "no_files": unwanted(r"\bfile\b|content(\[\])?.type") + r"|content.{0,30}must be a string",
+        "any_json": _FORMAT,
+        "no_format": _FORMAT,
+    }
 
     @cached_property
-    def _official(self) -> bool:
-        return re.match(OPENAI.names, self.model) is not None
+    def _known(self) -> frozenset[str]:
+        name = self.model.lower()
+        found = {
+            "official": re.match(OPENAI.names, name),
+            "needs_reasoning": name.startswith("deepseek-"),
+            "alternate": re.search("(mi[sx]|mini?s|code?s|devs|magis|pix)tral", name),
+        }
+        return frozenset(quirk for quirk, applies in found.items() if applies)
+
+    def known_quirks(self, request: Request) -> frozenset[str]:
+        return self._known
 
     def path(self, streamed: bool) -> str:
         return "chat/completions"
 
     def headers(self) -> dict[str, str]:
-        return account_headers() if self._official else {}
-
-    def history(self, quirks: frozenset[str], trusted_from: int) -> History:
-        made = ChatHistory(self.name, quirks, trusted_from)
-        made.model = self
-        return made
+        return account_headers() if "official" in self._known else {}
 
     def fields(self, request: Request, streamed: bool, quirks: frozenset[str]) -> Json:
-        limit = "max_completion_tokens" if self._official else "max_tokens"
+        renamed = "official" in quirks or "completion_limit" in quirks
         fields: Json = {
-            limit: self.max_tokens(request, quirks),
-            "temperature": self.settings.temperature,
-            "reasoning_effort": self.settings.reasoning,
+            "max_completion_tokens" if renamed else "max_tokens": self.max_tokens(request, quirks),
+            "temperature": self.temperature(quirks),
+            "reasoning_effort": self.settings.reasoning
+            or ("none" if "no_effort" in quirks else None),
         }
         if request.tools and not request.may_call:
             fields["tool_choice"] = "none"
-        if request.output_schema is not None:
-            described = {"name": "output", "schema": request.output_schema}
-            fields["response_format"] = {"type": "json_schema", "json_schema": described}
+        if request.output_schema is not None and "no_format" not in quirks:
+            fields["response_format"] = _output_format(request.output_schema, quirks)
         if streamed:
-            fields |= {"stream": True, "stream_options": {"include_usage": True}}
+            fields["stream"] = True
+            fields["stream_options"] = None if "no_usage" in quirks else {"include_usage": True}
         return fields
+
+    def rescue(self, request: Request, failed: Failed) -> Reply | None:
+        """Groq checks calls and JSON itself. The model can correct them like any other slip."""
+        if failed.status not in (400, 500) or not failed.says(
+            "tool_use_failed|json_validate_failed"
+        ):
+            return None
+        written = re.search(r'"failed_generation": *("(?:[^"\\]|\\.)*")', failed.body)
+        text = msgspec.json.decode(written[1]) if written and request.may_call else ""
+        found = written_calls(text, request.tools)
+        if found and found.calls:
+            return Reply(found.text, found.calls, model=self.name)
+        return Reply(stop="invalid", model=self.name)
+
+    def advice(self, request: Request, failed: Failed) -> str:
+        if "official" in self._known and failed.says(f"{_TOOLS_NEED_RESPONSES}|reasoning_effort"):
+            return f"use openai:{self.model}, which can reason and call tools together"
+        return super().advice(request, failed)
+
+
+def _output_format(schema: Json, quirks: frozenset[str]) -> Json | None:
+    if "any_json" in quirks:
+        return {"type": "json_object"} if schema.get("type") == "object" else None
+    if "official" in quirks:
+        described = strict_output(schema)
+    else:
+        relax = schemas.shape if "grammar" in quirks else schemas.for_grammar
+        described = {"name": "output", "schema": relax(schema)}
+    return described and {"type": "json_schema", "json_schema": described}

@@ -19,6 +19,8 @@ _SHAPE = frozenset(
 _COSTLY = ("minLength", "maxLength", "minItems", "maxItems")
 _LARGEST_REPEAT = 1000
 """llama.cpp unrolls a length into its grammar, and refuses one of 2,000 or more."""
+_MOST_INLINED = 500
+_DEEPEST_INLINED = 12
 
 
 def _rewrite(schema: Any, change: Callable[[Json], Json]) -> Any:
@@ -47,6 +49,10 @@ def _fill(node: Json) -> Json:
         node["prefixItems"] = node.pop("items")
     if _is(node, "array") and not isinstance(node.get("items"), dict):
         node["items"] = {}
+    if isinstance(properties := node.get("properties"), dict):
+        node["properties"] = {
+            n: {} if p is True else p for n, p in properties.items() if p is not False
+        }
     if not isinstance(node.get("required", []), list):  # Draft 3 put a flag on the property.
         del node["required"]
     if isinstance(ref := node.get("$ref"), str) and ref.startswith("#/definitions/"):
@@ -66,8 +72,16 @@ def _rooted(schema: Json) -> Json:
 
 
 def _target(node: Json, root: Json) -> Json | None:
-    found = root.get("$defs", {}).get(str(node.get("$ref")).removeprefix("#/$defs/"))
-    return found if isinstance(found, dict) else None
+    """What a node's reference points to, if it has one and that is inside the schema."""
+    ref, found = node.get("$ref"), root
+    if not isinstance(ref, str) or not ref.startswith("#"):
+        return None
+    for part in ref.split("/")[1:]:
+        inner = found.get(part.replace("~1", "/").replace("~0", "~"))
+        if not isinstance(inner, dict):
+            return None
+        found = inner
+    return found
 
 
 def parameters(schema: Json) -> Json:
@@ -110,8 +124,31 @@ def for_grammar(schema: Json) -> Json:
         long = [k for k in _COSTLY if isinstance(node.get(k), int) and node[k] > _LARGEST_REPEAT]
         return _without(node, ("pattern", *long))
 
-    relaxed: Json = _rewrite(schema, relax)
+    relaxed: Json = _rewrite(_rooted(schema), relax)
     return relaxed
+
+
+def inlined(schema: Json) -> Json:
+    """With references spelt out, for the chat templates that would show a bare `$ref`."""
+    allowance = _MOST_INLINED
+
+    def expand(node: Any, inside: tuple[str, ...]) -> Any:
+        def replace(each: Json) -> Json:
+            nonlocal allowance
+            if not isinstance(ref := each.get("$ref"), str):
+                return each
+            target = _target(each, schema)
+            del each["$ref"]
+            allowance -= 1
+            if target is None or ref in inside or len(inside) > _DEEPEST_INLINED or allowance < 0:
+                kind = {"type": target["type"]} if target and "type" in target else {}
+                return _noted(kind | each, {"same shape as": ref.rpartition("/")[2]})
+            return {**expand(target, (*inside, ref)), **each}
+
+        return _rewrite(node, replace)
+
+    flat: Json = expand({key: value for key, value in schema.items() if key != "$defs"}, ("#",))
+    return flat
 
 
 def shape(schema: Json, keep: Collection[str] = ()) -> Json:
@@ -125,8 +162,9 @@ def shape(schema: Json, keep: Collection[str] = ()) -> Json:
         if "const" in node:
             node["enum"] = [node.pop("const")]
         node.pop("discriminator", None)
-        node = _without(node, [key for key in node if key not in _SHAPE and key not in keep])
-        return {"$ref": node["$ref"]} if "$ref" in node else node
+        if "$ref" in node:
+            return {key: node[key] for key in ("$ref", "$defs") if key in node}
+        return _without(node, [key for key in node if key not in _SHAPE and key not in keep])
 
     relaxed: Json = _rewrite(_rooted(schema), relax)
     return relaxed
@@ -170,4 +208,7 @@ def _recursive(root: Json) -> bool:
 
 def hardest(schemas: dict[str, Json]) -> str:
     """The name of the schema that is likeliest to have broken a grammar."""
-    return max(schemas, key=lambda n: (shape(schemas[n]) != schemas[n], len(encode(schemas[n]))))
+    return max(
+        schemas,
+        key=lambda n: (for_grammar(schemas[n]) != _rooted(schemas[n]), len(encode(schemas[n]))),
+    )

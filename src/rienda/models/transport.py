@@ -2,7 +2,7 @@
 
 import asyncio
 import io
-from collections.abc import Callable
+from typing import Any
 
 import aiohttp
 import msgspec
@@ -10,30 +10,45 @@ from yarl import URL
 
 from rienda.core.messages import NO_USAGE, Usage
 from rienda.models import connections
-from rienda.models.base import Reply
+from rienda.models.base import Reply, Request
 from rienda.models.endpoint import Endpoint
 from rienda.models.failures import Failed, refusal
+from rienda.models.history import History
 from rienda.models.settings import Settings
 
 LARGEST_REPLY = 256 << 20
 _LARGE_BODY = 1 << 20  # aiohttp wants anything larger as a stream, to send it in pieces.
 
 
+class CallbackFault(Exception):
+    """Carries a fault in the caller's `on_text` past the handlers for network faults."""
+
+
 class Reader:
     """Builds one reply from a provider's dialect. `usage` is what has been billed so far."""
 
     usage: Usage = NO_USAGE
+    history: History[Any]
+    """What was sent."""
 
-    def __init__(self, origin: str, on_text: Callable[[str], None] | None) -> None:
+    def __init__(self, origin: str, request: Request) -> None:
         self.origin = origin
-        self.on_text = on_text
+        self.request = request
         self.pieces: list[str] = []
 
     def say(self, text: str | None) -> None:
+        """Take a piece of the reply's text."""
         if text:
             self.pieces.append(text)
-            if self.on_text:
-                self.on_text(text)
+            if self.request.on_text:
+                self.show(text)
+
+    def show(self, text: str) -> None:
+        if text and self.request.on_text:
+            try:
+                self.request.on_text(text)
+            except Exception as error:
+                raise CallbackFault(error) from None
 
     def whole(self, body: bytes) -> None:
         """Take a reply that was not streamed."""
@@ -80,20 +95,6 @@ class Events:
         return events
 
 
-class _Callback(Exception):
-    """Carries a fault in the caller's `on_text` past the handlers for network faults."""
-
-
-def guarded(on_text: Callable[[str], None]) -> Callable[[str], None]:
-    def call(text: str) -> None:
-        try:
-            on_text(text)
-        except Exception as error:
-            raise _Callback(error) from None
-
-    return call
-
-
 async def exchange(
     endpoint: Endpoint, url: URL, body: bytes, reader: Reader, streamed: bool, settings: Settings
 ) -> None:
@@ -102,7 +103,6 @@ async def exchange(
     pool = await connections.pool(loop)
     pool.busy += 1
     progress = loop.time()
-    failure: Exception
     try:
         async with (
             asyncio.timeout_at(progress + settings.timeout) as deadline,
@@ -123,8 +123,6 @@ async def exchange(
             else:
                 reader.whole(await _read(response))
             return
-    except _Callback as carried:
-        failure = carried.args[0]
     except (aiohttp.ClientError, OSError) as error:
         failure = _unreachable(endpoint, error, loop.time() - progress)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
