@@ -1,0 +1,190 @@
+"""Evaluations, forecasts and probes, drawn for a terminal. No text is read as markup."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from rich import box
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from rienda.evals import summary
+from rienda.evals.chains import Chain, Forecast
+from rienda.evals.results import Evaluation
+from rienda.evals.statistics import Comparison, Estimate
+
+_FAILURES_SHOWN = 15
+
+
+def plain(text: str, style: str = "") -> Text:
+    return Text(summary.printable(text), style)
+
+
+def _short(text: str, width: int) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def _table(header: Iterable[str], rows: Iterable[Iterable[str | Text]]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for index, title in enumerate(header):
+        table.add_column(plain(title), justify="right" if index else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(plain(cell) if isinstance(cell, str) else cell for cell in row))
+    return table
+
+
+def _estimate(each: Estimate) -> Text:
+    return Text.assemble(
+        (f"  {each.value:.3f}", "bold"), (f" {each.low:.2f}-{each.high:.2f}", "dim")
+    )
+
+
+def evaluation(e: Evaluation, comparison: Comparison | None) -> Iterator[RenderableType]:
+    yield plain(" · ".join(filter(None, (e.agent, e.model, e.suite))), "bold")
+    yield plain(summary.headline(e))
+    if e.graded:
+        yield _table(
+            ("k", "pass^k", "pass@k", "  tasks"),
+            (
+                (
+                    str(k),
+                    _estimate(e.pass_hat[k]),
+                    _estimate(e.pass_at[k]),
+                    str(e.pass_hat[k].tasks),
+                )
+                for k in summary.chosen_k(e)
+            ),
+        )
+        yield plain(summary.INTERVALS, "dim")
+    if e.confusion:
+        yield _table(
+            ("expected \\ called", *next(iter(e.confusion.values()))),
+            (
+                (
+                    name,
+                    *(
+                        plain(str(count), "green" if called == name else "red") if count else "·"
+                        for called, count in row.items()
+                    ),
+                )
+                for name, row in e.confusion.items()
+            ),
+        )
+    for title, value in summary.measures(e).items():
+        yield plain(f"{title:<19}{value}")
+    if note := summary.stand_ins(e):
+        yield plain(note, "yellow")
+    yield from _faults(e)
+    if comparison:
+        yield plain(f"\n{summary.verdict(comparison)}", "bold")
+        if comparison.worse:
+            yield plain(_short(f"Worse: {', '.join(comparison.worse)}", 400))
+
+
+def _faults(e: Evaluation) -> Iterator[Text]:
+    faults = {trial.task: trial.faults for trial in e.failures if trial.faults}
+    if faults:
+        yield Text()
+    for task, found in list(faults.items())[:_FAILURES_SHOWN]:
+        passed, trials = e.tallies[task]
+        name = plain(f"{_short(task, 40)} {passed}/{trials} ", "red")
+        yield Text.assemble(name, plain(_short("; ".join(found), 200)))
+    if len(faults) > _FAILURES_SHOWN:
+        yield plain(f"… and {len(faults) - _FAILURES_SHOWN} more tasks: see --html", "dim")
+    if why := next((trial.faults for trial in e.trials if trial.outage), ()):
+        yield plain(_short(f"Outage: {'; '.join(why)}", 200), "yellow")
+
+
+def forecast(chain: Chain, found: Mapping[str, Any]) -> Iterator[RenderableType]:
+    """What `chains.outlook` found."""
+
+    def name(interval: int) -> str:
+        return f"every {interval}" if interval else "never"
+
+    text = f"{summary.counted(chain.steps, 'step')} at p = {chain.p:.4g}"
+    yield plain(f"{text}: {found['success']:.1%} of tasks succeed.", "bold")
+    if found["half_life"]:
+        yield plain(f"Without reviews, success halves every {found['half_life']:,.1f} steps.")
+    best = found.get("recommended")
+    others = {0, best["review_every"] if best else 0} - {chain.review_every}
+    intervals = (*sorted(others), chain.review_every)
+    rows = {name(n): dataclasses.replace(chain, review_every=n).forecast() for n in intervals}
+    if "simulated" in found:
+        rows["  simulated"] = found["simulated"]
+    yield _forecasts(rows)
+    yield from _curves(chain)
+    if best:
+        cost = f"{best['cost_per_success']:,.4g}"
+        yield plain(f"Cheapest: review {name(best['review_every'])}, at {cost} a success.", "bold")
+    if measured := found.get("measured"):
+        length = summary.counted(measured["steps"], "step")
+        yield plain(f"Measured: {measured['success']:.1%} succeed, at about {length}.", "bold")
+        k, constancy = max(measured["pass_hat_k"].items())
+        if k > 1:
+            predicted = measured["pass_hat_k_if_independent"][k]
+            yield plain(f"pass^{k} was {constancy:.3f}; independence predicts {predicted:.3f}.")
+    yield plain(found["assumption"], "dim")
+
+
+def _forecasts(named: Mapping[str, Forecast]) -> Table:
+    def amount(value: float | None, digits: int = 0) -> str:
+        return "-" if value is None else f"{value:,.{digits}f}" if value < 1e12 else f"{value:.2g}"
+
+    return _table(
+        ("Review", "Success", "Reviews", "Agent steps", "Tokens read", "Tokens a success"),
+        (
+            (
+                name,
+                f"{f.success:.1%}",
+                amount(f.reviews, 1),
+                amount(f.agent_steps, 1),
+                amount(f.tokens_read),
+                amount(f.tokens_per_success),
+            )
+            for name, f in named.items()
+        ),
+    )
+
+
+def _curves(chain: Chain) -> Iterator[Text]:
+    """Success and tokens against the length of the task, with and without the reviews."""
+    width, height = 60, 8
+    lengths = [max(1, round(chain.steps * (x + 1) / width)) for x in range(width)]
+    marks = {"·": 0} | ({"o": chain.review_every} if chain.review_every else {})
+    series = {
+        mark: [dataclasses.replace(chain, steps=n, review_every=every).forecast() for n in lengths]
+        for mark, every in marks.items()
+    }
+    legend = "   (· never reviewed, o reviewed)" if chain.review_every else ""
+    for title, name, form in (
+        ("Success", "success", ".0%"),
+        ("Tokens read", "tokens_read", ",.0f"),
+    ):
+        values = {mark: [getattr(f, name) for f in found] for mark, found in series.items()}
+        top = max(1, *map(max, values.values()))
+        rows = [[" "] * width for _ in range(height + 1)]
+        for mark, line in values.items():
+            for x, value in enumerate(line):
+                rows[height - round(value / top * height)][x] = mark
+        yield Text.assemble((f"{title} by length of task", "bold"), (legend, "dim"))
+        for y, row in enumerate(rows):
+            label = "" if y % 4 else format(top * (1 - y / height), form)
+            yield Text(f"{label:>12} │{''.join(row).rstrip()}", no_wrap=True)
+        yield Text(f"{'':13}└{'─' * width}\n{'':14}1{f'{chain.steps} steps':>{width - 1}}")
+
+
+def heat(questions: Iterable[str], columns: Mapping[str, list[float]]) -> Table:
+    def cell(value: float) -> Text:
+        red, green, blue = (round(255 - value * fall) for fall in (230, 160, 75))
+        return Text(
+            f" {value:.2f} ", f"{'white' if value > 0.6 else 'black'} on rgb({red},{green},{blue})"
+        )
+
+    rows: list[list[str | Text]] = [
+        [_short(question, 70), *(cell(values[index]) for values in columns.values())]
+        for index, question in enumerate(questions)
+    ]
+    means = [cell(sum(values) / len(values)) for values in columns.values()]
+    return _table(("Chance of a call", *columns), [*rows, [Text("mean", "bold"), *means]])
