@@ -10,7 +10,7 @@ from rienda.core.messages import Call, Json, Native, Stop, Usage
 from rienda.models.base import Reply, Request
 from rienda.models.compatible import TemplateReader, Token
 from rienda.models.failures import Failed, cut_short, reported
-from rienda.models.history import encode
+from rienda.models.history import arguments, encode
 
 _STOPS: dict[str, Stop] = {
     "length": "length",
@@ -114,6 +114,10 @@ class _Open(Struct):
     name: str
     pieces: list[str]
     extra: Json | None = None
+
+    def is_whole(self) -> bool:
+        text = "".join(self.pieces)
+        return arguments(Call(self.name, text)) == text
 
 
 class ChatReader(TemplateReader):
@@ -221,8 +225,10 @@ class ChatReader(TemplateReader):
             return None
         else:
             call = indexed or (self._calls[-1] if self._calls else None)
-        if call and name and call.name and (name != call.name or _starts_again(call, piece)):
-            return None
+        if call and name and call.name:
+            moved = call is not indexed
+            if name != call.name or ((moved or piece.startswith("{")) and call.is_whole()):
+                return None
         return call
 
     def reply(self) -> Reply:
@@ -244,14 +250,3 @@ class ChatReader(TemplateReader):
             Native(self.origin, data) if kept or calls else None,
             self.origin,
         )
-
-
-def _starts_again(call: _Open, piece: str) -> bool:
-    """Whether a named fragment follows finished arguments, and so opens a second call."""
-    if not call.pieces or not call.pieces[-1].rstrip().endswith("}") or piece[:1] not in "{":
-        return False
-    try:
-        msgspec.json.decode("".join(call.pieces), type=Raw)
-    except msgspec.DecodeError:
-        return False
-    return bool(piece)

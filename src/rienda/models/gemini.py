@@ -81,8 +81,9 @@ class GeminiHistory(History[Settings]):
     def assistant(self, message: Assistant, native: Raw | None) -> list[Any]:
         parts: list[Json] = decode(native) if native is not None else []
         if not parts or sum("functionCall" in part for part in parts) != len(message.calls):
-            parts = [{"text": None}] + [{"functionCall": None} for _ in message.calls]
+            parts = [{"text": None}, *({"functionCall": None} for _ in message.calls)]
         calls, sent = enumerate(message.calls), []
+        part: Json
         for part in parts:
             if "functionCall" in part:
                 number, call = next(calls)
@@ -92,7 +93,7 @@ class GeminiHistory(History[Settings]):
                     part.setdefault("thoughtSignature", _UNSIGNED)
             elif part.get("text", "") is None:
                 part["text"] = message.text
-            if part != {"text": ""}:
+            if part.keys() != {"text"} or part["text"].strip():
                 sent.append(part)
         return [{"role": "model", "parts": sent or [{"text": history.NOTHING}]}]
 

@@ -143,6 +143,12 @@ def name(call: Call) -> str:
     return _illegal_in_name("_", call.name)[:64] or "unnamed"
 
 
+def spoken(message: Assistant) -> str:
+    """A reply's text. Blank beside calls it is left out, and blank alone it is stood in for."""
+    text = filled(message.text)
+    return "" if text is NOTHING and message.calls else text
+
+
 def filled(text: str) -> str:
     return NOTHING if not text or text.isspace() else text
 

@@ -39,8 +39,7 @@ class OllamaHistory(History[Settings]):
         return {"type": "function", "function": function}
 
     def assistant(self, message: Assistant, native: Raw | None) -> list[Any]:
-        text = message.text if message.calls else history.filled(message.text)
-        sent: Json = {"role": "assistant", "content": text}
+        sent: Json = {"role": "assistant", "content": history.spoken(message)}
         if message.calls:
             sent["tool_calls"] = [
                 {"function": {"name": history.name(c), "arguments": history.argument_object(c)}}

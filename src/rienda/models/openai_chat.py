@@ -76,10 +76,8 @@ class ChatHistory(History[ChatSettings]):
     def assistant(self, message: Assistant, native: Raw | None) -> list[Any]:
         self._preamble = ""
         sent: Json = {"role": "assistant"}
-        if message.text.strip() or not message.calls:
-            sent["content"] = history.filled(message.text)
-        elif "needs_content" in self.quirks:
-            sent["content"] = ""
+        if (text := history.spoken(message)) or "needs_content" in self.quirks:
+            sent["content"] = text
         calls: list[Json] = [
             {
                 "id": self.id(call),
@@ -99,7 +97,7 @@ class ChatHistory(History[ChatSettings]):
                     call["extra_content"] = extra
             if thinking := kept.pop("thinking", None):
                 parts = [{"type": "thinking", "thinking": [_text(thinking)]}]
-                sent["content"] = parts + ([_text(message.text)] if message.text else [])
+                sent["content"] = parts + ([_text(text)] if text else [])
             sent |= kept
         if "needs_reasoning" in self.quirks:
             sent.setdefault("reasoning_content", "")

@@ -218,7 +218,7 @@ class ResponsesReader(Reader):
         calls, kept = [], []
         for at, raw in enumerate(output):
             if (item := typed.get(at)) is None:
-                if "type" in raw and (linked or raw["type"] != "reasoning"):
+                if "type" in raw and (linked or raw["type"] == "compaction"):
                     kept.append({key: value for key, value in raw.items() if value is not None})
                 continue
             slot = {"type": raw["type"]} | ({"id": item.id} if linked and item.id else {})

@@ -29,8 +29,8 @@ def cost(price: Price, usage: Usage) -> Decimal:
 class Listing:
     """A model's entry in the price list.
 
-    The library's own sum takes 0.1 ms, so its rates are read once a minute (they can depend on the
-    date and the hour) and applied here.
+    The library's own sum takes 0.1 ms, so plain rates are read once a minute (they can depend on
+    the date and the hour) and applied here.
     """
 
     def __init__(self, entry: "ModelInfo", tier: str | None, hour_cache: bool) -> None:
@@ -39,20 +39,29 @@ class Listing:
         self._context = {"service_tier": tier} if tier else None
         self._written = "cache_write_1h_mtok" if hour_cache else "cache_write_mtok"
         self._minute = -1.0
-        self._rates: list[Any] = []
-        self._each = Decimal(0)
 
     def cost(self, usage: Usage) -> Decimal | None:
         if (minute := time.time() // 60) != self._minute:
-            listed = self._entry.get_prices(datetime.now(UTC), self._context)
+            self._listed = listed = self._entry.get_prices(datetime.now(UTC), self._context)
             written = getattr(listed, self._written) or listed.cache_write_mtok
             self._rates = [listed.input_mtok, listed.output_mtok, listed.cache_read_mtok, written]
-            self._each = _at(listed.requests_kcount, 0) or Decimal(0)
+            self._plain = not (listed.requests_kcount or listed.output_reasoning_mtok)
             self._minute = minute
         fresh, output, read, write = (_at(rate, usage.input_tokens) for rate in self._rates)
         if fresh is None or output is None:
             return None
-        return cost(Price(fresh, output, read, write), usage) + self._each / 1000
+        if self._plain:
+            return cost(Price(fresh, output, read, write), usage)
+        import genai_prices
+
+        counts = genai_prices.Usage(
+            input_tokens=usage.input_tokens,
+            output_tokens=usage.output_tokens,
+            cache_read_tokens=usage.cache_read_tokens,
+            cache_write_tokens=usage.cache_write_tokens,
+            output_reasoning_tokens=min(usage.reasoning_tokens, usage.output_tokens),
+        )
+        return self._listed.calc_price(counts)["total_price"]
 
 
 def _at(rate: Any, prompt_tokens: int) -> Decimal | None:
