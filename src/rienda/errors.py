@@ -32,12 +32,19 @@ class JournalUnavailable(JournalError):
     """The journal's server cannot be reached now. The run can be resumed when it is back."""
 
 
+class CapExceeded(RiendaError):
+    """A reservation did not fit under its cap, so the call did not start."""
+
+
 class IllegalEvent(RiendaError):
     """The event cannot follow those before it, so it was not stored."""
 
 
 class InvalidArguments(RiendaError, ValueError):
     """A call's arguments do not fit the tool. The message says how to correct them."""
+
+    faults: tuple[tuple[str, str], ...] = ()
+    """Each fault's dotted path, and what is wrong there."""
 
 
 class ToolError(Exception):

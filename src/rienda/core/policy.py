@@ -63,6 +63,7 @@ class Declarations(TypedDict, total=False):
     timeout: float
     expires_in: float | None
     secret: Sequence[str]
+    why: str
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,8 @@ class Policy:
     expires_in: float | None = None
     """Seconds after which an unanswered request for approval counts as refused."""
     secret: Sequence[str] = ()
+    why: str = ""
+    """Shown to the person in place of the usual reason for asking."""
 
     def __post_init__(self) -> None:
         for name, kind in (("effect", Effect), ("autonomy", Autonomy)):
@@ -117,7 +120,7 @@ class Limits:
     steps: int = 50
     """Requests to the model."""
     repeats: int = 3
-    """Times in a row that the same calls may bring the same results."""
+    """Steps in a row that may bring only calls and results already seen."""
     errors: int = 5
     """Replies in a row that may be unusable: empty, cut off, or with no valid call."""
     tokens: int | None = None

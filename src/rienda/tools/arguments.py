@@ -95,6 +95,9 @@ def _decoded(text: str) -> Any:
 
 def invalid(faults: Iterable[tuple[Iterable[object], str]]) -> InvalidArguments:
     """One error that names each faulty field by its path."""
-    lines = [f"{'.'.join(map(str, path)) or 'arguments'}: {why[:300]}" for path, why in faults]
-    more = f"; and {len(lines) - 10} more" if len(lines) > 10 else ""
-    return InvalidArguments("; ".join(lines[:10]) + more)
+    found = tuple((".".join(map(str, path)), why[:300]) for path, why in faults)
+    lines = [f"{path or 'arguments'}: {why}" for path, why in found[:10]]
+    more = f"; and {len(found) - 10} more" if len(found) > 10 else ""
+    error = InvalidArguments("; ".join(lines) + more)
+    error.faults = found
+    return error

@@ -20,10 +20,10 @@ class Invoker:
         function: Callable[..., Any],
         bind: Callable[[dict[str, Any], Context[Any]], Callable[[], Any]],
     ) -> None:
-        self._blocking = not inspect.iscoroutinefunction(function)
+        self.blocking = not inspect.iscoroutinefunction(function)
         self._bind = bind
 
     async def __call__(self, values: dict[str, Any], context: Context[Any]) -> Any:
         call = self._bind(values, context)
-        value = await in_thread(call, on_late_outcome.get()) if self._blocking else call()
+        value = await in_thread(call, on_late_outcome.get()) if self.blocking else call()
         return await value if inspect.isawaitable(value) else value

@@ -3,6 +3,7 @@
 import inspect
 import math
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Annotated, Any
 
 import msgspec
@@ -36,6 +37,9 @@ def _revealed(value: Any) -> Any:
         raise InvalidArguments(f"a number must be finite, not {value}")
     if value is None or type(value) in (str, int, float, bool):
         return value
+    if isinstance(value, Decimal) and value.is_finite() and abs(value.adjusted()) < 100:
+        digits = f"{value:f}"  # One spelling for each number, so that equal calls look equal.
+        return digits.rstrip("0").rstrip(".") if "." in digits else digits
     if hasattr(value, "get_secret_value"):
         return _revealed(value.get_secret_value())
     if isinstance(value, pydantic.BaseModel):

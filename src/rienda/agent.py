@@ -1,0 +1,279 @@
+"""The agent: a frozen configuration, and the ways to run it."""
+
+import asyncio
+import contextlib
+import dataclasses
+import functools
+import inspect
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from typing import Any, Concatenate, ParamSpec, Self, TypedDict, TypeVar, Unpack
+
+from rienda.background import block_on, in_thread
+from rienda.core import events as e
+from rienda.core.messages import Json, Media
+from rienda.core.pending import Decision, Pending
+from rienda.core.plan import Plan
+from rienda.desk import Desk
+from rienda.errors import ConfigError, Conflict, NotFound
+from rienda.journal import Journal, locate, open_journal
+from rienda.journal.log import Log
+from rienda.loop import judging, starting
+from rienda.loop.delegate import Delegate
+from rienda.loop.driver import Driver, Options
+from rienda.loop.setup import Planning, Setup, Watcher
+from rienda.loop.undo_run import Undo, undo_run
+from rienda.run import Run
+from rienda.stream import Stream
+from rienda.tools import Tool
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Approver = Callable[[Pending], Decision | Awaitable[Decision | None] | None]
+
+
+class Driving(TypedDict, total=False):
+    """Keywords of every method that drives a run. None is stored: give them again on resume."""
+
+    deps: Any
+    """Reaches tools as `Context.deps`, and rules as `run.deps`."""
+    on_event: Watcher | None
+    """Gets each event as it happens, with streamed text and those of sub-agents."""
+    approver: Approver | None
+    """Stands for a person who is at hand. What it leaves undecided waits."""
+    output: Any
+    """The answer's type, in place of the agent's."""
+
+
+class Starting(TypedDict, total=False):
+    """Keywords for a new run."""
+
+    conversation: str | None
+    media: Sequence[Media]
+    plan: Plan | Planning
+    review_every: int
+    by: str
+    id: str | None
+    """The run's id. Starting the same task under it again starts nothing new."""
+
+
+class Running(Starting, Driving, total=False):
+    pass
+
+
+def _blocking(
+    method: Callable[Concatenate["Agent", P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["Agent", P], T]:
+    @functools.wraps(method)
+    def blocking(agent: "Agent", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return block_on(method(agent, *args, **kwargs))
+
+    return blocking
+
+
+def _known(given: Any, kind: type) -> None:
+    for key in given.keys() - kind.__annotations__.keys():
+        raise TypeError(f"unexpected keyword {key!r}; valid: {', '.join(kind.__annotations__)}")
+
+
+class Agent(Setup, Desk):
+    """An agent holds no state of its own: its runs are in the journal. See `Setup` for the fields.
+
+    Each async method has a blocking twin, such as `run_sync`, which also works in a notebook.
+    """
+
+    @property
+    def store(self) -> Journal:
+        if isinstance(self.journal, Journal):
+            return self.journal
+        place, opened = locate(self.journal), vars(self).get("_opened")
+        if not opened or opened[0] != place:
+            opened = vars(self)["_opened"] = (place, open_journal(place))
+        journal: Journal = opened[1]
+        return journal
+
+    @property
+    def _only(self) -> str:
+        return self.name
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some settings changed."""
+        return dataclasses.replace(self, **changes)
+
+    async def run(self, task: str, **options: Unpack[Running]) -> Run:
+        """Work on a task until it is done, stops, fails or waits for a person."""
+        _known(options, Running)
+        log = await self._begin(task, options)
+        return await self._drive(log, options)
+
+    def stream(self, task: str, **options: Unpack[Running]) -> Stream:
+        """The same as `run`, as an async iterator of its events."""
+
+        async def start(on_event: Watcher) -> Run:
+            options["on_event"] = on_event
+            return await self.run(task, **options)
+
+        return Stream(start)
+
+    async def submit(self, task: str, **options: Unpack[Running]) -> Run:
+        """Store a new run without driving it. `resume` does that, in any process."""
+        _known(options, Running)
+        log = await self._begin(task, options)
+        await self.store.call(log.write)
+        return Run(self.store, log.state)
+
+    async def resume(
+        self,
+        run_id: str,
+        *,
+        handover: asyncio.Event | None = None,
+        takeover: bool = False,
+        **options: Unpack[Driving],
+    ) -> Run:
+        """Go on with a run after a decision, a crash, an outage or a raised limit.
+
+        With `handover`, setting that event or cancelling leaves the run for another driver.
+        `takeover` fences out a driver that only seems alive, such as a frozen one.
+        """
+        _known(options, Driving)
+        log = await self.store.call(self._load, run_id)
+        return await self._drive(log, options, handover, takeover)
+
+    async def fork(
+        self, run_id: str, step: int, message: str = "", **options: Unpack[Driving]
+    ) -> Run:
+        """Start a new run from a run's history after `step` replies. No effect repeats unasked."""
+        store = self.store
+        origin = await store.call(self._load, run_id)
+        log = await store.call(starting.fork, store, self._typed(options), origin, step, message)
+        return await self._drive(log, options)
+
+    async def undo(self, run_id: str, *, by: str = "", **options: Unpack[Driving]) -> Undo:
+        """Run a run's declared undos through the gate, latest first, each at most once."""
+        origin = await self.store.call(self._load, run_id)
+        return await undo_run(self, origin, by, lambda log: self._drive(log, options))
+
+    async def call(
+        self,
+        tool: str,
+        arguments: Json,
+        *,
+        session: str = "",
+        by: str = "",
+        **options: Unpack[Driving],
+    ) -> Run:
+        """Make one call through the gate, with no model. Its record is `run.calls[0]`.
+
+        Calls in one `session` share the trust state, per-run caps and the rule on repeats. If a
+        call waited or was cut short, repeating it in the session goes on with that same run.
+        """
+        store = self.store
+        log = await store.call(starting.direct, store, self, tool, arguments, session, by)
+        run = await self._drive(log, options)
+        if log.state.ticket and log.state.ended and not run.pending:
+            await store.call(log.update, lambda state: [e.Collected()] if state.ticket else [])
+        return run
+
+    async def aclose(self) -> None:
+        """Stop its MCP servers and close its connections. They also end with the process."""
+        for each in self.sources:
+            if isinstance(each, Delegate) and isinstance(each.agent, Agent):
+                await each.agent.aclose()
+            elif not isinstance(each, Tool):
+                await each.aclose()
+        await self.llm.aclose()
+
+    run_sync = _blocking(run)
+    submit_sync = _blocking(submit)
+    resume_sync = _blocking(resume)
+    fork_sync = _blocking(fork)
+    undo_sync = _blocking(undo)
+    call_sync = _blocking(call)
+    close = _blocking(aclose)
+
+    def _typed(self, options: Driving) -> Self:
+        output = options.get("output")
+        return self if output is None else self.replace(output=output, model=self.llm)
+
+    async def _begin(self, task: str, options: Running) -> Log:
+        store, toolbox, run = self.store, await self.toolbox(), starting.new_id(options.get("id"))
+        if options.get("id"):
+            with contextlib.suppress(NotFound):
+                log = await store.call(self._load, run)
+                if log.state.started.task != task:
+                    raise Conflict(f"run {run} already exists, with another task")
+                return log
+        plan = options.get("plan", self.plan)
+        if not isinstance(plan, Plan) and plan not in (True, False, "auto", None):
+            raise ConfigError(f"plan must be a Plan, True, False or 'auto', not {plan!r}")
+        started = starting.opening(
+            self._typed(options),
+            task,
+            options.get("conversation") or run,
+            turn=0,
+            media=tuple(options.get("media", ())),
+            by=options.get("by", ""),
+            review_every=max(0, options.get("review_every", self.review_every)),
+        )
+        return await store.call(starting.task, store, self, toolbox, run, started, plan)
+
+    def _load(self, run_id: str) -> Log:
+        """The top-level run that an id belongs to."""
+        info = self.store.info(run_id)
+        info = self.store.info(info.root) if info.root else info
+        if info.agent != self.name:
+            raise Conflict(f"run {info.id} belongs to the agent {info.agent!r}, not {self.name!r}")
+        return Log.load(self.store, info.id)
+
+    async def _drive(
+        self,
+        log: Log,
+        given: Driving,
+        handover: asyncio.Event | None = None,
+        takeover: bool = False,
+    ) -> Run:
+        store, approver = log.journal, given.get("approver")
+        parse = self._typed(given).parse_output
+        options = Options(given.get("deps"), given.get("on_event"), parse, handover)
+        while True:
+            if not log.state.ended or await store.call(_may_reopen, log):
+                if not log.state.started.modelless:
+                    starting.check_priced(self)
+                await Driver(self, await self.toolbox(), log, options).drive(takeover)
+            run = Run(store, log.state, parse)
+            if run.status != "waiting":
+                return run
+            pending = await store.call(getattr, run, "pending")
+            if not approver or not [p for p in pending if await self._put(approver, p)]:
+                return run
+            await store.call(log.reload)
+            takeover = False
+
+    async def _put(self, approver: Approver, pending: Pending) -> bool:
+        """Put a decision to the approver, and say whether it has been taken."""
+        said: Any = await in_thread(lambda: approver(pending))
+        decision = await said if inspect.isawaitable(said) else said
+        if decision is None:
+            return False
+        if not isinstance(decision, Decision):
+            raise ConfigError(f"an approver returns a Decision or None, not {decision!r}")
+        decision = dataclasses.replace(decision, by=decision.by or "approver")
+        with contextlib.suppress(Conflict):  # Someone else decided meanwhile, or it expired.
+            await self.store.call(self.decide, pending.id, decision)
+        return True
+
+    def _check_edit(self, pending: Pending, arguments: Json) -> None:
+        for tool in self.sources if pending.agent == self.name else ():
+            if isinstance(tool, Tool) and tool.name == pending.tool:
+                judging.parsed(tool, arguments)
+
+    def get(self, run_id: str) -> Run:
+        return Run(self.store, Log.load(self.store, run_id).state, self.parse_output)
+
+
+def _may_reopen(log: Log) -> bool:
+    """A run that a limit or an outage ended can go on, until its conversation has moved past it."""
+    state = log.state
+    if state.ended and state.ended.final:
+        return False
+    last = log.journal.last_turn(state.started.conversation)
+    return last is None or last.id == state.id

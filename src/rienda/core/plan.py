@@ -1,0 +1,142 @@
+"""Plans, and what an accepted one grants."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import msgspec
+
+from rienda.core.messages import Json, Value
+
+Mark = Literal["open", "done", "failed", "dropped"]
+
+
+class Step(Value, frozen=True):
+    """One step. It grants `times` calls of `tool` with exactly these arguments."""
+
+    description: str
+    tool: str | None = None
+    done_when: str = ""
+    arguments: Json = msgspec.field(default_factory=dict)
+    times: int = 1
+
+
+class Plan(Value, frozen=True):
+    goal: str
+    steps: Sequence[Step]
+    questions: Sequence[str] = ()
+
+
+def From(step: int, path: str = "") -> Json:
+    """Binds an argument to an earlier step's result, or to a dotted path in it.
+
+    Steps count from 1. In a path, `*` stands for any item of a list.
+    """
+    return {"$from": step, "path": path}
+
+
+def is_bound(value: Any) -> bool:
+    return isinstance(value, dict) and "$from" in value
+
+
+def _descend(values: list[Any], part: str) -> list[Any]:
+    found = []
+    for value in values:
+        if isinstance(value, dict) and part in value:
+            found.append(value[part])
+        elif isinstance(value, list):
+            found += [item for index, item in enumerate(value) if part in ("*", str(index))]
+    return found
+
+
+_decode = msgspec.json.Decoder(float_hook=str).decode  # Keeps every digit of an amount.
+
+
+@dataclass
+class StepProgress:
+    mark: Mark = "open"
+    note: str = ""
+    calls: list[str] = field(default_factory=list)
+    results: list[tuple[str, bool]] = field(default_factory=list)
+    """Each result's text, and whether both it and the call that brought it are trusted."""
+
+
+@dataclass(frozen=True)
+class Match:
+    """A call's place in the plan."""
+
+    step: int = 0
+    granted: bool = False
+    approved_by: str = ""
+
+
+NO_MATCH = Match()
+Fingerprint = Callable[[Json], str | None]
+"""The identity of a call with those arguments, once validated, or None if they are invalid."""
+
+
+class Contract:
+    """An accepted plan and how far it has got."""
+
+    def __init__(
+        self, plan: Plan, definitions: dict[str, str], person: str, spelled_out: Sequence[int]
+    ) -> None:
+        self.plan = plan
+        self.definitions = definitions
+        self.person = person
+        self.progress = [StepProgress() for _ in plan.steps]
+        self.automatic = len(spelled_out) == len(plan.steps) and is_flow(plan)
+        """The runtime makes the calls itself, for as long as they succeed."""
+
+    @property
+    def open_steps(self) -> list[int]:
+        return [number for number, each in enumerate(self.progress, 1) if each.mark == "open"]
+
+    def checklist(self) -> str:
+        lines = []
+        for number, (step, now) in enumerate(zip(self.plan.steps, self.progress, strict=True), 1):
+            call = f" {step.tool}{msgspec.json.encode(step.arguments).decode()}" * bool(step.tool)
+            goal = f" Done when: {step.done_when}" * bool(step.done_when)
+            lines.append(f"{number}. [{now.mark}] {step.description}{call}{goal}")
+        return "\n".join(lines)
+
+    def values(self, binding: Json, *, trusted_only: bool) -> list[Any]:
+        """What a bound argument may be, given the results so far."""
+        values = []
+        for text, trusted in self.progress[binding["$from"] - 1].results:
+            if trusted or not trusted_only:
+                try:
+                    values.append(_decode(text) if binding.get("path") else text)
+                except (ValueError, RecursionError):
+                    continue
+        for part in filter(None, binding.get("path", "").split(".")):
+            values = _descend(values, part)
+        return values
+
+    def match(self, tool: str, definition: str, arguments: Json, identify: Fingerprint) -> Match:
+        """The step that grants the call or, failing that, one that the call agrees with."""
+        mine, best = identify(arguments), NO_MATCH
+        for number, (step, now) in enumerate(zip(self.plan.steps, self.progress, strict=True), 1):
+            if step.tool != tool or len(now.calls) >= step.times or now.mark == "dropped":
+                continue
+            fixed = {name: value for name, value in step.arguments.items() if not is_bound(value)}
+            if mine is None or identify(arguments | fixed) != mine:
+                continue
+            expected = dict(fixed)
+            for name in step.arguments.keys() - fixed.keys():
+                for value in self.values(step.arguments[name], trusted_only=True):
+                    if identify(arguments | {name: value}) == mine:
+                        expected[name] = value
+                        break
+            complete = len(expected) == len(step.arguments) and identify(expected) == mine
+            if complete and self.definitions.get(tool) == definition:
+                return Match(number, True, self.person if expected == step.arguments else "")
+            best = best if best.step else Match(number)
+        return best
+
+
+def is_flow(plan: Plan) -> bool:
+    """Whether each step is a single call, which leaves the runtime no choice to make."""
+    bindings = [v for step in plan.steps for v in step.arguments.values() if is_bound(v)]
+    once = all(step.tool and step.times == 1 for step in plan.steps)
+    return once and not any("*" in binding.get("path", "") for binding in bindings)

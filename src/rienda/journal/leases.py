@@ -1,0 +1,85 @@
+"""Tells a live driver from a dead one, however slow its tool is.
+
+A process holds an exclusive lock on an empty file, which the system frees when the process dies.
+The lock is SQLite's, since that is portable, already loaded, and not inherited by a child.
+"""
+
+import contextlib
+import itertools
+import os
+import sqlite3
+import threading
+import time
+import weakref
+from pathlib import Path
+
+
+def _let_go(connection: sqlite3.Connection, path: Path, owner: int) -> None:
+    connection.close()
+    if os.getpid() == owner:
+        with contextlib.suppress(OSError):
+            path.unlink()
+
+
+class _Lease:
+    def __init__(self, folder: Path | None) -> None:
+        self.name = os.urandom(6).hex()
+        if folder:
+            held = sqlite3.connect(
+                folder / self.name, isolation_level=None, check_same_thread=False
+            )
+            held.execute("PRAGMA journal_mode = OFF")
+            held.execute("BEGIN EXCLUSIVE")
+            weakref.finalize(self, _let_go, held, folder / self.name, os.getpid())
+
+
+class Leases:
+    def __init__(self, folder: Path | None) -> None:
+        self._folder = folder
+        self._lock = threading.Lock()
+        self._count = itertools.count(1)
+        self._current: _Lease | None = None
+        self._held: dict[str, _Lease] = {}
+
+    def enlist(self) -> str:
+        with self._lock:
+            if self._current is None:
+                self._sweep()
+                self._current = _Lease(self._folder)
+            driver = f"{self._current.name}:{next(self._count)}"
+            self._held[driver] = self._current
+            return driver
+
+    def discharge(self, driver: str, released: bool) -> None:
+        with self._lock:
+            lease = self._held.pop(driver, None)
+            if not released and lease is self._current:
+                self._current = None  # Its lock goes when the last driver that shares it is done.
+
+    def alive(self, driver: str) -> bool:
+        name = driver.partition(":")[0]
+        with self._lock:
+            if any(lease and lease.name == name for lease in {*self._held.values()}):
+                return driver in self._held
+        current = self._current
+        if self._folder is None or not name.isalnum() or (current and current.name == name):
+            return driver in self._held
+        return _locked(self._folder / name)
+
+    def _sweep(self) -> None:
+        """Remove what killed processes left. A new file may be about to be locked."""
+        if self._folder:
+            self._folder.mkdir(mode=0o700, exist_ok=True)
+            for path in self._folder.iterdir():
+                with contextlib.suppress(OSError):
+                    if path.stat().st_mtime < time.time() - 60 and not _locked(path):
+                        path.unlink()
+
+
+def _locked(path: Path) -> bool:
+    try:
+        with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", 0, uri=True)) as probe:
+            probe.execute("PRAGMA schema_version")
+    except sqlite3.OperationalError:
+        return path.exists()  # Any doubt counts as alive.
+    return False

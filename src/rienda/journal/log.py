@@ -1,0 +1,188 @@
+"""One run in the journal: its folded state, and the only way to add to it."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterable, Iterator
+
+import msgspec
+
+from rienda.core import events as e
+from rienda.core import fold
+from rienda.core.history import History
+from rienda.core.pending import Pending
+from rienda.core.secrets import masked, redacted
+from rienda.core.state import State
+from rienda.errors import CapExceeded, Conflict, IllegalEvent, JournalError
+from rienda.journal import chain
+from rienda.journal.store import Change, Journal, RunInfo, Taken
+
+_FACTS = (
+    e.Replied, e.ModelFailed, e.CallFinished, e.CallLost, e.CallAsked, e.CallParked, e.Judged,
+    e.PlanProposed, e.PlanFaulted, e.StepMarked, e.Compacted,
+)  # fmt: skip
+"""Events that stay true whatever another writer appended meanwhile. The rest are intentions."""
+_TASK_CHARS = 300
+
+
+def inherited(journal: Journal, after: tuple[str, int] | None) -> History:
+    """The history that a run starts with: its conversation's earlier runs, folded."""
+    earlier = []
+    while after:
+        entries = journal.entries(after[0])[: after[1]]
+        if len(entries) < after[1]:
+            raise JournalError(f"the journal is corrupt: run {after[0]} has lost its last events")
+        earlier.append(entries)
+        after = opening(entries).after
+    history = History()
+    for entries in reversed(earlier):
+        folded(entries, history)
+    return history
+
+
+def opening(entries: list[e.Entry]) -> e.RunStarted:
+    if not entries or not isinstance(first := entries[0].event, e.RunStarted):
+        raise JournalError("the journal is corrupt: a run has lost its first event")
+    return first
+
+
+def folded(entries: list[e.Entry], history: History) -> State:
+    state = State(entries[0].run, history)
+    for entry in entries:
+        fold.apply(state, entry.event, entry.at)
+    state.moves.clear()
+    return state
+
+
+def shown(state: State) -> Iterator[Pending]:
+    """The run's pending decisions, with their secrets masked."""
+    for each in state.pending.values():
+        if each.call and (secret := state.history.calls[each.call].verdict.secret):
+            each = msgspec.structs.replace(each, arguments=masked(each.arguments, secret))
+        yield redacted(each, state.history.secrets)
+
+
+class Log:
+    """Events are folded as they are staged, so an illegal one is never stored."""
+
+    def __init__(self, journal: Journal, state: State) -> None:
+        self.journal = journal
+        self.state = state
+        self.number = 0
+        self.lock = threading.RLock()
+        self.on_entry: Callable[[e.Entry], None] | None = None
+        self._hash = b""
+        self._driver = ""
+        self._staged: list[tuple[int, int, e.Event]] = []
+        self._indexed: tuple[object, ...] = ()
+        self._listed: tuple[str, ...] = ()
+
+    @classmethod
+    def new(cls, journal: Journal, run: str, started: e.RunStarted) -> "Log":
+        log = cls(journal, State(run, inherited(journal, started.after)))
+        log.stage(started)
+        return log
+
+    @classmethod
+    def load(cls, journal: Journal, run: str) -> "Log":
+        log = cls(journal, State(run))
+        log.number = journal.info(run).number
+        log.reload()
+        return log
+
+    def reload(self) -> None:
+        with self.lock:
+            rows = self.journal.rows(self.number)
+            entries = list(chain.verified(self.journal.key, self.state.id, rows))
+            self.state = folded(entries, inherited(self.journal, opening(entries).after))
+            self._hash, self._driver, self._staged = rows[-1][2], self.state.driver, []
+            self._indexed, self._listed = self._index(), tuple(self.state.pending)
+
+    def stage(self, event: e.Event) -> None:
+        micros = self.journal.micros()
+        with self.lock:
+            fold.apply(self.state, event, micros / 1e6)
+            self._staged.append((self.state.seq, micros, event))
+
+    def write(self, *events: e.Event) -> bool:
+        """Store what is staged, and these events.
+
+        False means that another writer came first. The state has then caught up, the facts among
+        the events are stored, and the intentions are dropped, to be thought out again.
+        """
+        with self.lock:
+            for event in events:
+                self.stage(event)
+            first_try = True
+            while self._staged:
+                staged, driver = self._staged, self._driver
+                try:
+                    self._commit()
+                except CapExceeded:
+                    self._catch_up(staged, driver)
+                    self.write()
+                    raise
+                except Taken:
+                    if not self.number:
+                        raise Conflict(
+                            f"run {self.state.id}, or its turn in the conversation, already exists"
+                        ) from None
+                    first_try = False
+                    self._catch_up(staged, driver)
+            return first_try
+
+    def update(self, events_for: Callable[[State], Iterable[e.Event]]) -> None:
+        """Store the events that a function chooses, asking it again if the run moves meanwhile."""
+        while not self.write(*events_for(self.state)):
+            pass
+
+    def _catch_up(self, staged: list[tuple[int, int, e.Event]], driver: str) -> None:
+        self.reload()
+        for _, _, event in staged:
+            if not isinstance(event, _FACTS) or not driver or self.state.driver != driver:
+                break
+            with contextlib.suppress(IllegalEvent):
+                self.stage(event)
+
+    def _index(self) -> tuple[str, float | None, str, str, int]:
+        state = self.state
+        deadlines = (each.expires_at for each in state.pending.values() if each.expires_at)
+        due = 0.0 if state.due else min(deadlines, default=None)
+        return state.status, due, state.history.untrusted, state.ticket, len(state.history.secrets)
+
+    def _commit(self) -> None:
+        state, key, digest = self.state, self.journal.key, self._hash
+        change = Change(self.number, [], moves=state.moves)
+        for seq, micros, event in self._staged:
+            body = chain.encode(event)
+            digest = chain.link(key, digest, state.id, seq, micros, body)
+            change.rows.append((seq, micros, digest, body))
+            change.durable = change.durable or self._must_sync(event)
+        index, listed = self._index(), tuple(state.pending)
+        if index != self._indexed or listed != self._listed:
+            change.info = self._info(index[1])
+            change.opened = [each for each in shown(state) if each.id not in self._listed]
+            change.closed = [name for name in self._listed if name not in state.pending]
+        self.number = self.journal.commit(change)
+        staged, self._staged, state.moves = self._staged, [], []
+        self._hash, self._driver, self._indexed, self._listed = digest, state.driver, index, listed
+        if self.on_entry:
+            for seq, micros, event in staged:
+                entry = e.Entry(state.id, seq, micros / 1e6, event)
+                self.on_entry(redacted(entry, state.history.secrets))
+
+    def _must_sync(self, event: e.Event) -> bool:
+        if isinstance(event, e.CallStarted):
+            return not self.state.history.calls[event.call].is_read
+        if isinstance(event, e.RunEnded):
+            return not self.state.started.modelless or not all(c.is_read for c in self.state.calls)
+        return isinstance(event, e.Decided | e.CancelAsked)
+
+    def _info(self, due: float | None) -> RunInfo:
+        state, started = self.state, self.state.started
+        task = redacted(started.task, state.history.secrets)[:_TASK_CHARS].replace("\0", " ")
+        return RunInfo(
+            self.number, state.id, started.agent, started.conversation, started.turn,
+            started.root or None, started.after and started.after[0], state.started_at, task,
+            state.status, due, state.history.untrusted or None,
+            state.ticket or None, state.at,
+        )  # fmt: skip

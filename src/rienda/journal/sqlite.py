@@ -1,0 +1,213 @@
+"""The journal in a SQLite file, shared by the processes of one machine."""
+
+import contextlib
+import os
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Iterable
+from pathlib import Path
+from types import TracebackType
+
+from rienda.errors import JournalError
+from rienda.journal.leases import Leases
+from rienda.journal.ledger import Sql
+from rienda.journal.store import Journal, Taken
+from rienda.journal.watch import Watchers
+
+_APPLICATION_ID = int.from_bytes(b"rien")
+_BUSY_SECONDS = 60
+_POLL_SECONDS = 0.1
+_journals: "weakref.WeakSet[SqliteJournal]" = weakref.WeakSet()
+
+
+class _Use:
+    """Holds the connection for a query or a transaction, and words its errors."""
+
+    __slots__ = ("journal", "sync")
+
+    def __init__(self, journal: "SqliteJournal", sync: str | None) -> None:
+        self.journal, self.sync = journal, sync
+
+    def __enter__(self) -> sqlite3.Connection:
+        journal = self.journal
+        journal.lock.acquire()
+        try:
+            connection = journal.connection or journal.connect()
+            if self.sync:
+                if self.sync != journal.sync:
+                    connection.execute(f"PRAGMA synchronous = {self.sync}")
+                    journal.sync = self.sync
+                connection.execute("BEGIN IMMEDIATE")
+            return connection
+        except BaseException as error:
+            self.__exit__(type(error), error, None)
+            raise
+
+    def __exit__(
+        self, kind: object, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        connection = self.journal.connection
+        try:
+            if self.sync and connection and not error:
+                try:
+                    connection.execute("COMMIT")
+                except sqlite3.Error as failure:
+                    error = failure
+            if error and connection and connection.in_transaction:
+                with contextlib.suppress(sqlite3.Error):
+                    connection.execute("ROLLBACK")
+        finally:
+            self.journal.lock.release()
+        if isinstance(error, sqlite3.IntegrityError) and "UNIQUE" in str(error):
+            raise Taken from None
+        if isinstance(error, sqlite3.Error | OSError):
+            raise self.journal.failure(error) from None
+
+
+class SqliteJournal(Journal):
+    def __init__(self, path: Path | None, key: str = "") -> None:
+        super().__init__(str(path or ":memory:"), key)
+        self.path = path
+        self.connection: sqlite3.Connection | None = None
+        self.sync = ""
+        self.reset()
+        _journals.add(self)
+        with self.reading():
+            pass
+
+    def reset(self) -> None:
+        """Start with no driver, watcher or lock, as a forked child must."""
+        self.lock = threading.RLock()
+        self.watchers = Watchers()
+        self._leases = Leases(self.path and self.path.with_name(f"{self.path.name}-drivers"))
+        self._polling = False
+
+    def failure(self, error: Exception) -> JournalError:
+        if type(error) is sqlite3.DatabaseError:
+            return JournalError(
+                f"{self.name} is corrupt or not a journal ({error}); left untouched"
+            )
+        return JournalError(f"cannot use the journal {self.name}: {error}")
+
+    def connect(self) -> sqlite3.Connection:
+        if self.path:
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with contextlib.suppress(FileExistsError):
+                os.close(os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+        connection = sqlite3.connect(
+            self.name, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        try:
+            if self._is_new(connection):
+                self._create(connection)
+            self.check_tables(connection)
+            connection.execute("PRAGMA fullfsync = ON")  # On macOS, fsync alone is not durable.
+        except BaseException:
+            connection.close()
+            raise
+        self.connection, self.sync = connection, ""
+        self._closing = weakref.finalize(self, connection.close)
+        self._closing.atexit = False  # A late result may still be recorded at exit.
+        return connection
+
+    def _is_new(self, connection: sqlite3.Connection) -> bool:
+        tables, application = connection.execute(
+            "SELECT (SELECT count(*) FROM sqlite_master), application_id FROM pragma_application_id"
+        ).fetchall()[0]
+        if tables and application != _APPLICATION_ID:
+            raise JournalError(f"{self.name} is another program's database; left untouched")
+        return not tables
+
+    def _create(self, connection: sqlite3.Connection) -> None:
+        deadline = time.monotonic() + _BUSY_SECONDS
+        while True:  # SQLite does not wait for this lock by itself.
+            try:
+                connection.execute("PRAGMA journal_mode = WAL").fetchall()
+                break
+            except sqlite3.OperationalError as error:
+                if "locked" not in str(error) or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+        connection.execute("BEGIN IMMEDIATE")
+        if self._is_new(connection):
+            connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+            self.create_tables(connection, serial="INTEGER PRIMARY KEY", binary="BLOB")
+        connection.execute("COMMIT")
+
+    def transaction(self, durable: bool = False) -> _Use:
+        return _Use(self, "FULL" if durable else "NORMAL")
+
+    def reading(self) -> _Use:
+        return _Use(self, None)
+
+    def micros(self) -> int:
+        return time.time_ns() // 1000
+
+    def enlist(self) -> str:
+        try:
+            return self._leases.enlist()
+        except (OSError, sqlite3.Error) as error:
+            raise self.failure(error) from None
+
+    def discharge(self, driver: str, released: bool) -> None:
+        self._leases.discharge(driver, released)
+
+    def alive(self, driver: str) -> bool:
+        return self._leases.alive(driver)
+
+    def lock_accounts(self, sql: Sql, accounts: Iterable[str]) -> None:
+        """SQLite has one writer at a time."""
+
+    def listen(self) -> None:
+        with self.lock:
+            if not self._polling:
+                seen = self.select("SELECT coalesce(max(rowid), 0) FROM events")[0][0]
+                threading.Thread(None, self._poll, "rienda-journal", (seen,), daemon=True).start()
+                self._polling = True
+
+    def _poll(self, seen: int) -> None:
+        news = (
+            "SELECT (SELECT id FROM runs WHERE number = run), max(seq), max(rowid) "
+            "FROM events NOT INDEXED WHERE rowid > ? GROUP BY run"
+        )
+        while True:
+            time.sleep(_POLL_SECONDS)
+            with self.lock:
+                if not self.watchers:
+                    self._polling = False
+                    return
+            with contextlib.suppress(JournalError):  # The drivers meet it too, and report it.
+                for run, seq, position in self.select(news, seen):
+                    seen = max(seen, position)
+                    self.watchers.tell(run, seq)
+
+    def close(self) -> None:
+        with self.lock:
+            if self.path and self.connection:
+                self._closing()
+                self.connection = None
+
+
+def _before_fork() -> None:
+    """A SQLite connection must not cross a fork."""
+    _forking.extend(_journals)
+    for journal in _forking:
+        journal.lock.acquire()
+        journal.close()
+
+
+def _after_fork(child: bool) -> None:
+    while _forking:
+        journal = _forking.pop()
+        journal.reset() if child else journal.lock.release()
+
+
+_forking: list[SqliteJournal] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=lambda: _after_fork(child=False),
+        after_in_child=lambda: _after_fork(child=True),
+    )

@@ -1,0 +1,137 @@
+"""Checking a plan against the tools, and saying what it would grant."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+import msgspec
+
+from rienda.core.events import PlanProposed
+from rienda.core.messages import Json
+from rienda.core.pending import Decision, Pending
+from rienda.core.plan import Plan, Step, is_bound
+from rienda.core.secrets import masked, secret_texts
+from rienda.core.state import State
+from rienda.errors import ConfigError, InvalidArguments, nearest
+from rienda.loop.toolbox import Toolbox
+from rienda.tools import Tool
+
+MIN_STEPS, MAX_STEPS, MAX_WRITTEN_STEPS = 2, 8, 1000
+
+
+def plan_schema(tools: Sequence[str] = ()) -> Json:
+    text = {"type": "string"}
+    name = {**text, "enum": list(tools)} if tools else text
+    step = {
+        "type": "object",
+        "properties": {
+            "description": text,
+            "tool": {"anyOf": [name, {"type": "null"}]},
+            "arguments": {"type": "object", "additionalProperties": True},
+            "done_when": text,
+            "times": {"type": "integer", "minimum": 1},
+        },
+        "required": ["description", "tool", "arguments", "done_when"],
+        "additionalProperties": False,
+    }
+    steps = {"type": "array", "items": step, "minItems": MIN_STEPS, "maxItems": MAX_STEPS}
+    return {
+        "type": "object",
+        "properties": {"goal": text, "steps": steps, "questions": {"type": "array", "items": text}},
+        "required": ["goal", "steps"],
+        "additionalProperties": False,
+    }
+
+
+def proposal(
+    plan: Plan, toolbox: Toolbox, state: State, author: Literal["caller", "planner", "model"]
+) -> PlanProposed:
+    """The event that proposes a plan. A `ConfigError` lists all that is wrong with it."""
+    try:
+        plan = msgspec.json.decode(msgspec.json.encode(plan), type=Plan)
+    except (TypeError, msgspec.ValidationError) as error:
+        raise ConfigError(f"the plan is not well formed: {error}") from None
+    least, most = (1, MAX_WRITTEN_STEPS) if author == "caller" else (MIN_STEPS, MAX_STEPS)
+    if not least <= len(plan.steps) <= most:
+        raise ConfigError(f"a plan has {least} to {most} steps, not {len(plan.steps)}")
+    faults, grants, spelled_out, used = [], [], [], {}
+    secrets: list[str] = []
+    for number, step in enumerate(plan.steps, 1):
+        if not step.tool:
+            grants.append("grants no call")
+        elif tool := toolbox.tools.get(step.tool):
+            used[tool.name] = tool
+            faults += [f"step {number}: {fault}" for fault in _faults(step, number, plan, tool)]
+            secrets += secret_texts(step.arguments, tool.policy.secret)
+            missing = [
+                n for n in tool.spec.parameters.get("required", ()) if n not in step.arguments
+            ]
+            spelled_out += [] if missing else [number]
+            grants.append(_grant(step, tool, missing))
+        else:
+            hint = nearest(step.tool, toolbox.tools)
+            faults.append(f"step {number}: there is no tool {step.tool!r}. {hint}")
+    if faults:
+        raise ConfigError("; ".join(faults))
+    # A sub-agent's task is a model's words, and its plan may not outrank its parent's.
+    saw_it = author == "model" or bool(state.started.parent)
+    return PlanProposed(
+        plan,
+        author,
+        {name: tool.definition for name, tool in used.items()},
+        tuple(spelled_out),
+        tuple(grants),
+        changes=any(tool.policy.effect != "read" for tool in used.values()),
+        tainted=saw_it and bool(state.history.untrusted or state.started.confined),
+        secret_texts=tuple(secrets),
+    )
+
+
+def _faults(step: Step, number: int, plan: Plan, tool: Tool) -> Iterator[str]:
+    if step.times < 1:
+        yield "times must be at least 1"
+    fixed = {name: value for name, value in step.arguments.items() if not is_bound(value)}
+    known = tool.spec.parameters.get("properties", {})
+    for name in step.arguments.keys() - fixed.keys():
+        source, path = step.arguments[name]["$from"], step.arguments[name].get("path", "")
+        earlier = type(source) is int and 1 <= source < number and plan.steps[source - 1].tool
+        if not earlier or not isinstance(path, str):
+            yield f"{name} must be bound to an earlier step that has a tool, by a dotted path"
+        if name not in known:
+            yield f"{tool.name} has no argument {name!r}"
+    try:
+        tool.parse(fixed)
+    except InvalidArguments as error:
+        for path, why in error.faults or [("", str(error))]:
+            if path.partition(".")[0] in fixed or not (path or "required" in why):
+                yield f"{path or 'arguments'}: {why}"
+    except Exception as error:
+        yield f"the arguments could not be checked: {error!r}"
+
+
+def _grant(step: Step, tool: Tool, missing: list[str]) -> str:
+    if tool.policy.effect == "read" and tool.policy.level == "auto":
+        return f"{tool.name} only reads"
+    if missing:
+        return f"grants nothing: {', '.join(missing)} not known yet, so {tool.name} meets the gate"
+    shown = masked(step.arguments, tool.policy.secret) or {}
+    parts = [
+        f"{name}=<{value.get('path') or 'the result'} of step {value['$from']}, if trusted>"
+        if is_bound(value)
+        else f"{name}={msgspec.json.encode(value).decode()}"
+        for name, value in shown.items()
+    ]
+    calls = "1 call" if step.times == 1 else f"{step.times} calls"
+    bound = any(map(is_bound, step.arguments.values()))
+    return (
+        f"{'lifts the trust rule for' if bound else 'approves'} {calls} of "
+        f"{tool.name}({', '.join(parts)}), effect {tool.policy.effect or 'undeclared'}"
+    )
+
+
+def read_only(pending: Pending, run: object) -> Decision | None:
+    """A reviewer for tasks that must change nothing: it accepts only plans made of reads."""
+    if pending.kind != "plan":
+        return None
+    if pending.effect == "read":
+        return Decision("approve", "read_only")
+    return Decision("reject", "read_only", "the task is read-only, and the plan has an effect")

@@ -1,0 +1,143 @@
+"""An agent's frozen configuration."""
+
+import asyncio
+import inspect
+import os
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+from rienda import models
+from rienda.core.events import Entry
+from rienda.core.gate import Rule
+from rienda.core.pending import Decision, Pending
+from rienda.core.policy import Declarations, Limits
+from rienda.core.routes import Route
+from rienda.errors import ConfigError
+from rienda.journal import Target
+from rienda.loop.delegate import delegate
+from rienda.loop.skills import Skill, load_skills
+from rienda.loop.toolbox import Toolbox, permit
+from rienda.models import Model
+from rienda.run import Run
+from rienda.tools import Tool, Toolset, tool
+
+if TYPE_CHECKING:
+    from rienda.tools.typed import OutputType
+
+Planning = bool | Literal["auto"]
+Reviewer = Callable[[Pending, Run], Decision | Awaitable[Decision | None] | None]
+Watcher = Callable[[Entry], object]
+_DEFAULT_BUDGET = 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    model: str | Model | Sequence[str | Model] | None = None
+    """`provider:name`, a `Model`, or a list of fallbacks. Default: RIENDA_MODEL or local."""
+    _: KW_ONLY
+    name: str = "agent"
+    """Daily caps are kept under it, and only an agent of this name resumes its runs."""
+    description: str = ""
+    """What it is for, told to an agent or a host that uses it as a tool."""
+    instructions: str = ""
+    tools: Sequence[Any] = ()
+    """Tools, plain functions, MCP servers, other agents, and lists of these."""
+    permissions: Mapping[str, Declarations] = field(default_factory=dict)
+    """Declarations by tool name or pattern, laid over those that the tools carry."""
+    rules: Sequence[Rule] = ()
+    limits: Limits = field(default_factory=Limits)
+    journal: Target = None
+    output: Any = None
+    answer_style: str = ""
+    """An instruction for the final answer alone, at the price of one more request."""
+    plan: Planning = False
+    review_every: int = 0
+    reviewer: Reviewer | None = None
+    """Code that decides plans and stretches. What it leaves undecided waits for a person."""
+    routes: Sequence[Route] = ()
+    skills: Sequence[str | os.PathLike[str]] = ()
+    context_tokens: int | None = None
+    """The size at which history is compacted. Default: 100,000, or 3/4 of a smaller window."""
+    watchers: Sequence[Watcher] = ()
+    """Each is called with every event that this agent's runs store."""
+    source: str = ""
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"\w[\w .-]{0,63}", self.name):
+            raise ConfigError(f"{self.name!r} cannot name an agent: use letters, digits, _ . and -")
+        if self.plan not in (True, False, "auto"):
+            raise ConfigError(f"plan must be True, False or 'auto', not {self.plan!r}")
+        if self.review_every < 0 or (self.context_tokens or 1) < 1:
+            raise ConfigError("review_every and context_tokens cannot be negative")
+        for rule in self.rules:
+            if inspect.iscoroutinefunction(rule) or not callable(rule):
+                raise ConfigError(f"a rule must be a plain function of (call, run), not {rule!r}")
+        if self.model is not None:
+            self.llm  # noqa: B018  (a wrong name fails here, not at the first run)
+        if not any(isinstance(each, Toolset) for each in self.sources):
+            self._toolbox_for([])
+
+    @cached_property
+    def llm(self) -> Model:
+        return models.model(self.model or os.environ.get("RIENDA_MODEL") or "local")
+
+    @cached_property
+    def output_type(self) -> "OutputType | None":
+        if self.output is None or self.output is str:
+            return None
+        from rienda.tools.typed import OutputType
+
+        return OutputType(self.output)
+
+    @property
+    def parse_output(self) -> Callable[[str], Any] | None:
+        return self.output_type.parse if self.output_type else None
+
+    @cached_property
+    def budget(self) -> int:
+        window = self.llm.window
+        fitting = window * 3 // 4 if window else None
+        wanted = self.context_tokens or _DEFAULT_BUDGET
+        return min(wanted, fitting or wanted)
+
+    @cached_property
+    def sources(self) -> list[Tool | Toolset]:
+        """`tools`, flattened, with each function and sub-agent made a `Tool`."""
+
+        def convert(each: Any) -> list[Tool | Toolset]:
+            if isinstance(each, list | tuple):
+                return [one for item in each for one in convert(item)]
+            if isinstance(each, Setup):
+                return [delegate(each)]
+            return [each if isinstance(each, Tool | Toolset) else tool(each)]
+
+        return convert(list(self.tools))
+
+    @cached_property
+    def _toolsets(self) -> list[Toolset]:
+        return [each for each in self.sources if not isinstance(each, Tool)]
+
+    @cached_property
+    def _skills(self) -> dict[str, Skill]:
+        return load_skills(self.skills)
+
+    async def toolbox(self) -> Toolbox:
+        """The tools as they are now. Servers start, together, on first use."""
+        toolsets = self._toolsets
+        lists = await asyncio.gather(*(each.tools() for each in toolsets)) if toolsets else []
+        return self._toolbox_for(lists)
+
+    def _toolbox_for(self, lists: list[Sequence[Tool]]) -> Toolbox:
+        known, toolbox = vars(self).get("_latest", (None, None))
+        if known is None or any(old is not new for old, new in zip(known, lists, strict=True)):
+            own = [each for each in self.sources if isinstance(each, Tool)]
+            toolbox = Toolbox(permit(own, lists, self.permissions), self._skills)
+            if all(lists):
+                for route in self.routes:
+                    toolbox.require(route.tool, "a route")
+            vars(self)["_latest"] = (lists, toolbox)
+        assert isinstance(toolbox, Toolbox)
+        return toolbox

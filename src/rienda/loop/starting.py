@@ -1,0 +1,191 @@
+"""How each kind of run begins: a task, a sub-agent's task, a fork or a direct call."""
+
+import hashlib
+import os
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from msgspec.structs import replace
+
+from rienda.core import events as e
+from rienda.core.calls import CallState
+from rienda.core.gate import fingerprint
+from rienda.core.messages import Call, Json, Usage
+from rienda.core.plan import Plan, is_flow
+from rienda.errors import ConfigError, Conflict, NotFound
+from rienda.journal import Journal
+from rienda.journal.log import Log
+from rienda.loop import plans, undoing
+from rienda.loop.setup import Planning, Setup
+from rienda.loop.toolbox import Toolbox
+from rienda.tools.results import storable
+
+if TYPE_CHECKING:
+    from rienda.loop.driver import Driver
+
+_TICKET_SECONDS = 3600
+_PLANNING: dict[object, Any] = {True: "always", "auto": "auto"}
+
+
+def new_id(wanted: str | None = None) -> str:
+    if wanted is not None and not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,63}", wanted):
+        raise ConfigError(f"{wanted!r} cannot name a run: use up to 64 letters, digits, _ and -")
+    return wanted or os.urandom(8).hex()
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(storable(text).encode()).hexdigest()[:16]
+
+
+def opening(setup: Setup, task: str, conversation: str, **more: Any) -> e.RunStarted:
+    if not isinstance(task, str) or not task.strip():
+        raise ConfigError("the task must be text, and not empty")
+    if not conversation.isprintable() or len(conversation) > 200:
+        raise ConfigError("a conversation's name is one line of at most 200 characters")
+    started = e.RunStarted(
+        setup.name,
+        storable(task),
+        conversation,
+        source=setup.source,
+        instructions=digest(setup.instructions),
+        review_every=setup.review_every,
+        output_schema=setup.output_type.schema if setup.output_type else None,
+    )
+    return replace(started, **more)
+
+
+def check_priced(setup: Setup, above: Sequence[Setup] = ()) -> None:
+    if any(each.limits.cost for each in (setup, *above)) and setup.llm.price(Usage(1, 1)) is None:
+        raise ConfigError(
+            f"Limits.cost cannot hold, since {setup.llm.name} has no known price: "
+            "give the model a price, or use Limits.tokens"
+        )
+
+
+def _call(log: Log, tool: str, arguments: Json) -> tuple[Call]:
+    return (Call(tool, msgspec.json.encode(arguments).decode(), log.state.next_call_id()),)
+
+
+def task(
+    journal: Journal,
+    setup: Setup,
+    toolbox: Toolbox,
+    run: str,
+    started: e.RunStarted,
+    plan: Plan | Planning,
+) -> Log:
+    """A new run, staged and not yet stored."""
+    if started.conversation != run and not started.parent:
+        started = _next_turn(journal, started)
+    if not isinstance(plan, Plan):
+        log = Log.new(journal, run, replace(started, planning=_PLANNING.get(plan, "never")))
+        for route in () if plan is True else setup.routes:
+            if (arguments := route.match(started.task)) is not None:
+                log.stage(e.Proposed("route", _call(log, route.tool, arguments)))
+                break
+        return log
+    draft = Log.new(journal, run, replace(started, after=None))
+    proposal = plans.proposal(plan, toolbox, draft.state, "caller")
+    if len(proposal.spelled_out) == len(plan.steps) and is_flow(proposal.plan):
+        started = replace(started, modelless=True, output_schema=None)
+    log = Log.new(journal, run, started)
+    log.stage(proposal)
+    return log
+
+
+def _next_turn(journal: Journal, started: e.RunStarted) -> e.RunStarted:
+    last = journal.last_turn(started.conversation)
+    if last is None:
+        return started
+    if last.agent != started.agent:
+        raise Conflict(f"the conversation {last.conversation!r} belongs to the agent {last.agent}")
+    if last.status in ("running", "waiting"):
+        raise Conflict(
+            f"the conversation's last run, {last.id}, is {last.status}: resume or cancel it first"
+        )
+    standing: tuple[str, ...] = ()
+    if last.status != "done":  # The model never heard what an unfinished sub-agent had done.
+        made = undoing.deeds(journal, Log.load(journal, last.id).state).standing
+        standing = undoing.fingerprints([deed for deed in made if deed.state.id != last.id])
+    seq = journal.select("SELECT max(seq) FROM events WHERE run = ?", last.number)[0][0]
+    return replace(started, turn=(last.turn or 0) + 1, after=(last.id, seq), standing=standing)
+
+
+def child(parent: "Driver", call: CallState, setup: Setup, toolbox: Toolbox, words: str) -> Log:
+    """The sub-agent's run for that call, as it was left or newly begun."""
+    state = parent.state
+    run = state.child_id(call)
+    try:
+        return Log.load(parent.journal, run)
+    except NotFound:
+        started = opening(
+            setup,
+            words,
+            run,
+            by=state.started.by,
+            parent=state.id,
+            root=state.root,
+            purse=state.purse,
+            untrusted=state.history.untrusted,
+            standing=tuple(sorted(state.history.standing)),
+            confined=state.under_plan,
+            secret_texts=tuple(sorted(state.history.secrets)),
+        )
+        return task(parent.journal, setup, toolbox, run, started, setup.plan)
+
+
+def fork(journal: Journal, setup: Setup, origin: Log, step: int, message: str) -> Log:
+    """A run that takes over another's history as it was after that many steps."""
+    state = origin.state
+    entries = journal.entries(state.id)
+    replies = [entry.seq for entry in entries if isinstance(entry.event, e.Replied)]
+    if not 0 <= step < len(replies):
+        raise ConfigError(f"run {state.id} can be forked after 0 to {len(replies) - 1} steps")
+    run = new_id()
+    made = undoing.fingerprints(undoing.deeds(journal, state).standing)
+    started = opening(
+        setup,
+        state.started.task,
+        run,
+        turn=0,
+        after=(state.id, replies[step] - 1),
+        fork=True,
+        purse=state.purse,
+        standing=(*made, *sorted(state.history.standing)),
+        confined=state.under_plan,
+        secret_texts=tuple(sorted(state.history.secrets)),
+    )
+    log = Log.new(journal, run, started)
+    if message:
+        log.stage(e.Steered(storable(message)))
+    return log
+
+
+def direct(
+    journal: Journal, setup: Setup, tool: str, arguments: Json, session: str, by: str
+) -> Log:
+    """The run of a direct call: the one that its caller is still owed, or a new one."""
+    run = new_id()
+    session = f"{setup.name}/{session or run}"
+    ticket = fingerprint(f"{session}/{tool}", arguments)
+    for info in journal.find("ticket = ? ORDER BY number DESC LIMIT 1", ticket):
+        if info.status in ("running", "waiting") or journal.now() - info.updated < _TICKET_SECONDS:
+            return Log.load(journal, info.id)
+    tainted = journal.find("conversation = ? AND untrusted IS NOT NULL LIMIT 1", session)
+    started = opening(
+        setup,
+        tool,
+        session,
+        by=by,
+        purse=session,
+        untrusted=(tainted[0].untrusted or "") if tainted else "",
+        modelless=True,
+        ticket=ticket,
+        review_every=0,
+        output_schema=None,
+    )
+    log = Log.new(journal, run, started)
+    log.stage(e.Proposed("caller", _call(log, tool, arguments)))
+    return log

@@ -1,0 +1,87 @@
+"""An agent's tools under their final names and permissions."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+from functools import cached_property
+
+import msgspec
+
+from rienda.core.policy import Declarations
+from rienda.errors import ConfigError, nearest
+from rienda.loop.search import Index
+from rienda.loop.skills import Skill
+from rienda.tools import Tool
+from rienda.tools.base import PORTABLE_NAME
+
+RESERVED = ("read_result", "find_tools", "use_tool", "read_skill", "update_plan", "propose_plan")
+
+
+def permit(
+    own: Sequence[Tool], lists: Sequence[Sequence[Tool]], permissions: Mapping[str, Declarations]
+) -> list[Tool]:
+    """Give each tool a name of its own, and lay the permissions that match it over its policy."""
+    offered = [tool for tools in lists for tool in tools]
+    uses = Counter([*RESERVED, *(tool.name for tool in (*own, *offered))])
+    taken = set(RESERVED)
+    matched: set[str] = set()
+
+    def declared(tool: Tool) -> Tool:
+        names = (tool.name, *tool.aliases)
+        patterns = [p for p in permissions if any(fnmatchcase(name, p) for name in names)]
+        matched.update(patterns)
+        changes: Declarations = {}
+        for pattern in sorted(patterns, key=lambda pattern: pattern in names):  # Exact ones win.
+            changes.update(permissions[pattern])
+        for key in changes.keys() - Declarations.__annotations__.keys():
+            raise ConfigError(
+                f"the permissions of {tool.name} have no {key!r}. "
+                + nearest(key, Declarations.__annotations__)
+            )
+        if "secret" in changes and not isinstance(changes["secret"], str):
+            changes["secret"] = (*tool.policy.secret, *changes["secret"])
+        if tool.undo:
+            tool = dataclasses.replace(tool, undo=declared(tool.undo))
+        return tool.declare(**changes) if changes else tool
+
+    tools = []
+    for index, tool in enumerate((*own, *offered)):
+        choices = [tool.name]
+        if index >= len(own) and uses[tool.name] > 1:
+            choices = [a for a in tool.aliases if PORTABLE_NAME.fullmatch(a) and a not in uses]
+        name = next((each for each in choices if each not in taken), None)
+        if name is None:
+            raise ConfigError(
+                f"two tools are named {tool.name!r}, or the runtime has one: rename it, or give "
+                "each MCP server its own name"
+            )
+        taken.add(name)
+        if name != tool.name:
+            spec = msgspec.structs.replace(tool.spec, name=name)
+            tool = dataclasses.replace(tool, spec=spec, aliases=(tool.name, *tool.aliases))
+        tools.append(declared(tool))
+    if all(lists):  # An optional server that is down offers nothing, so it proves no typo.
+        for pattern in permissions.keys() - matched:
+            names = [tool.name for tool in tools]
+            raise ConfigError(
+                f"permissions: no tool matches {pattern!r}. {nearest(pattern, names)}"
+            )
+    return tools
+
+
+class Toolbox:
+    def __init__(self, tools: Sequence[Tool], skills: Mapping[str, Skill]) -> None:
+        self.tools = {tool.name: tool for tool in tools}
+        self.skills = skills
+        self.specs = [tool.spec for tool in tools]
+        self.chars = len(msgspec.json.encode([(s.description, s.parameters) for s in self.specs]))
+
+    def require(self, name: str, user: str) -> Tool:
+        if name not in self.tools:
+            raise ConfigError(f"{user} names no known tool: {name!r}. {nearest(name, self.tools)}")
+        return self.tools[name]
+
+    @cached_property
+    def index(self) -> Index:
+        return Index(self.specs, self.skills.values())

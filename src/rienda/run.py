@@ -1,0 +1,247 @@
+"""A run as its caller sees it: a view of the journal at one moment."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from rienda.core.calls import CallState, Outcome, Phase
+from rienda.core.events import Entry, Origin, Status, Verdict
+from rienda.core.messages import Json, Media, Usage
+from rienda.core.pending import Pending
+from rienda.core.plan import Mark, Plan, Step
+from rienda.core.policy import Effect
+from rienda.core.secrets import redacted
+from rienda.core.state import State
+from rienda.errors import NotDone
+from rienda.journal import Journal, RunInfo
+from rienda.journal.log import Log
+
+
+class CallRecord(msgspec.Struct, frozen=True):
+    """All that the journal knows of one call. Times are Unix times."""
+
+    id: str
+    run: str
+    agent: str
+    origin: Origin
+    tool: str
+    arguments: Json | str | None
+    """As validated, or the raw text if they were not valid."""
+    effect: Effect | None
+    verdict: Verdict | None
+    reason: str
+    decided_by: str
+    edited: bool
+    settled_by: str
+    note: str
+    step: int
+    status: Outcome | Phase
+    result: str
+    trusted: bool
+    proposed_at: float
+    decided_at: float | None
+    started_at: float | None
+    finished_at: float | None
+    media: tuple[Media, ...] = ()
+    structured: Any = None
+
+
+class StepRecord(msgspec.Struct, frozen=True):
+    """A step of the accepted plan, and the ids of the calls that carried it out."""
+
+    step: Step
+    mark: Mark
+    note: str
+    calls: tuple[str, ...]
+
+
+def record_of(state: State, call: CallState) -> CallRecord:
+    judged, done, decided = call.judged, call.finished, call.decided
+    arguments: Json | str | None = call.call.arguments
+    if judged and judged.arguments is not None:
+        arguments = redacted(judged, state.history.secrets).arguments
+    elif not judged:
+        arguments = None  # Until the gate has seen them, nobody knows which are secret.
+    last_word = call.settled or decided
+    record = CallRecord(
+        id=call.call.id,
+        run=state.id,
+        agent=state.started.agent,
+        origin=call.origin,
+        tool=call.tool,
+        arguments=arguments,
+        effect=judged.effect if judged and judged.definition else None,
+        verdict=judged.verdict if judged else None,
+        reason=judged.reason if judged else "",
+        decided_by=decided.by if decided else judged.by if judged else "",
+        edited=call.edit is not None,
+        settled_by=call.settled.by if call.settled else "",
+        note=last_word.note if last_word else "",
+        step=judged.step if judged else 0,
+        status=call.outcome or call.phase,
+        result=done.text if done else call.notice,
+        trusted=done.trusted if done else True,
+        proposed_at=call.proposed_at,
+        decided_at=call.decided_at,
+        started_at=call.started_at,
+        finished_at=call.finished_at,
+        media=done.media if done else (),
+        structured=done.structured if done else None,
+    )
+    return redacted(record, state.history.secrets)
+
+
+class Run:
+    """Secret arguments are masked in all of it. Details are read from the journal on first use."""
+
+    def __init__(
+        self,
+        journal: Journal,
+        known: State | RunInfo,
+        parse: Callable[[str], Any] | None = None,
+        deps: Any = None,
+    ) -> None:
+        self._journal, self._parse = journal, parse
+        self.deps = deps
+        self.id = known.id
+        self.status: Status = known.status
+        if isinstance(known, State):
+            self._state = known
+        about = known.started if isinstance(known, State) else known
+        self.agent: str = about.agent
+        self.conversation: str = about.conversation
+        self.started_at: float = known.started_at if isinstance(known, State) else known.started
+
+    @cached_property
+    def _state(self) -> State:
+        return Log.load(self._journal, self.id).state
+
+    def _safe(self, text: str) -> str:
+        return redacted(text, self._state.history.secrets)
+
+    @property
+    def task(self) -> str:
+        return self._safe(self._state.started.task)
+
+    @property
+    def by(self) -> str:
+        """Who asked for the run, if they were named."""
+        return self._state.started.by
+
+    @property
+    def source(self) -> str:
+        """The agent's file, if the run was started from one."""
+        return self._state.started.source
+
+    @property
+    def root(self) -> str:
+        """The id of the top-level run: its own, unless it is a sub-agent's."""
+        return self._state.root
+
+    @property
+    def text(self) -> str:
+        """The answer as the model wrote it."""
+        ended = self._state.ended
+        if ended is None or ended.status != "done":
+            raise NotDone(f"run {self.id} is {self.status} and has no output: {self.reason}")
+        return self._safe(ended.output)
+
+    @property
+    def output(self) -> Any:
+        """The answer: text, or an instance of the type given as `output`."""
+        return self._output(self._parse or msgspec.json.decode)
+
+    def _output(self, parse: Callable[[str], Any]) -> Any:
+        return self.text if self._state.started.output_schema is None else parse(self.text)
+
+    @property
+    def reason(self) -> str:
+        """Why the run waits or ended as it did. Empty when it is simply done."""
+        if ended := self._state.ended:
+            return self._safe(ended.reason)
+        if self.status == "running":
+            return "it has not ended; if its process died, resume it"
+        waits = [f"{p.kind} {p.id}" + f" ({p.tool})" * bool(p.tool) for p in self.pending]
+        return f"it waits for a person: {', '.join(waits)}" if waits else "it is ready to resume"
+
+    @property
+    def failure(self) -> str | None:
+        """The kind of `ModelError` that failed the run, if one did."""
+        failure = self._state.failure
+        return failure.kind if failure and self.status == "failed" else None
+
+    @cached_property
+    def pending(self) -> list[Pending]:
+        """What waits for a person, here or in a sub-agent."""
+        everything = self._journal.pending(root=self.root)
+        return [p for p in everything if p.run == self.id or p.run.startswith(f"{self.id}-")]
+
+    @property
+    def usage(self) -> Usage:
+        """Tokens and cost, with failed attempts and sub-agents."""
+        return self._state.spend().usage
+
+    @property
+    def steps(self) -> int:
+        return self._state.spend().steps
+
+    @property
+    def seconds(self) -> float:
+        """Working time, without the waits for a person."""
+        return self._state.worked
+
+    @property
+    def untrusted(self) -> str:
+        """Where the conversation first met untrusted text. Empty if it has not."""
+        return self._state.history.untrusted
+
+    @property
+    def calls(self) -> list[CallRecord]:
+        return [record_of(self._state, call) for call in self._state.calls]
+
+    @property
+    def proposals(self) -> list[CallRecord]:
+        """The calls that were only suggested."""
+        return [call for call in self.calls if call.status == "suggested"]
+
+    @property
+    def plan(self) -> Plan | None:
+        contract = self._state.contract
+        return redacted(contract.plan, self._state.history.secrets) if contract else None
+
+    @property
+    def progress(self) -> list[StepRecord]:
+        plan, contract = self.plan, self._state.contract
+        if not plan or not contract:
+            return []
+        return [
+            StepRecord(step, now.mark, self._safe(now.note), tuple(now.calls))
+            for step, now in zip(plan.steps, contract.progress, strict=True)
+        ]
+
+    @property
+    def children(self) -> list["Run"]:
+        """The runs of the sub-agents that it called."""
+        ids = {self._state.child_id(call) for call in self._state.calls}
+        family = self._journal.find("root = ? ORDER BY number", self.root)
+        return [Run(self._journal, info) for info in family if info.id in ids]
+
+    def events(self, after: int = 0) -> list[Entry]:
+        """Its events after that sequence number, up to the moment of this view."""
+        state = self._state
+        entries = self._journal.entries(self.id, after)
+        return [redacted(each, state.history.secrets) for each in entries if each.seq <= state.seq]
+
+    def summary(self) -> Json:
+        """The essentials, as JSON."""
+        names = ("id", "agent", "conversation", "status", "reason", "steps")
+        return {name: getattr(self, name) for name in names} | {
+            "output": self._output(msgspec.json.decode) if self.status == "done" else None,
+            "pending": msgspec.to_builtins(self.pending),
+            "usage": msgspec.to_builtins(msgspec.structs.asdict(self.usage)),
+        }
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id} of {self.agent}: {self.status}>"
