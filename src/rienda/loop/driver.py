@@ -109,7 +109,7 @@ class Driver:
                 yield
             except (JournalError, GeneratorExit):
                 raise
-            except BaseException:
+            except BaseException as error:
                 self._task = None
                 await journal.call(self.log.update, partial(self._abort, error=error))
                 await self.write()
