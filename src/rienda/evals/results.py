@@ -84,7 +84,7 @@ class Evaluation:
                 raise ConfigError(f"{where}: {error}") from None
         if not trials:
             raise ConfigError(f"{path} holds no trials")
-        about = {"suite": Path(path).name} | beside
+        about = beside or {"suite": Path(path).name}
         return cls(
             [*trials.values()], *(str(about.get(k, "")) for k in ("agent", "model", "suite"))
         )

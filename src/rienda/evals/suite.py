@@ -51,7 +51,7 @@ class Case:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            object.__setattr__(self, name, _READERS.get(name, _text)(value, name))
+            object.__setattr__(self, name, _READERS[name](value, name))
         if not (self.question or self.customer):
             raise ConfigError("the question is missing")
         tools = tuple(NO_TOOL if each.lower() in _NO_TOOL_WORDS else each for each in self.tool)
@@ -104,6 +104,7 @@ def _approve(value: Any, name: str) -> bool | tuple[str, ...]:
 
 _NO_TOOL_WORDS = (NO_TOOL, "ninguna", "-")
 _READERS: dict[str, Callable[[Any, str], Any]] = {
+    **dict.fromkeys(("question", "id", "matches", "judge", "customer"), _text),
     **dict.fromkeys(("tags", "tool", "forbid"), _names),
     **dict.fromkeys(("contains", "excludes"), _texts),
     **dict.fromkeys(("arguments", "state", "results"), _mapping),

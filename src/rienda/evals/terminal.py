@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
+from statistics import fmean
 from typing import Any
 
 from rich import box
@@ -11,10 +12,12 @@ from rich.text import Text
 
 from rienda.evals import summary
 from rienda.evals.chains import Chain, Forecast
+from rienda.evals.probing import Probe
 from rienda.evals.results import Evaluation
 from rienda.evals.statistics import Comparison, Estimate
 
 _FAILURES_SHOWN = 15
+_VARIANTS_A_TABLE = 6
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -175,16 +178,31 @@ def _curves(chain: Chain) -> Iterator[Text]:
         yield Text(f"{'':13}└{'─' * width}\n{'':14}1{f'{chain.steps} steps':>{width - 1}}")
 
 
-def heat(questions: Iterable[str], columns: Mapping[str, list[float]]) -> Table:
-    def cell(value: float) -> Text:
-        red, green, blue = (round(255 - value * fall) for fall in (230, 160, 75))
-        return Text(
-            f" {value:.2f} ", f"{'white' if value > 0.6 else 'black'} on rgb({red},{green},{blue})"
-        )
+def _heat(chance: float) -> Text:
+    shade = ",".join(str(round(255 - chance * fall)) for fall in (230, 160, 75))
+    return Text(f" {chance:.2f} ", f"{'white' if chance > 0.6 else 'black'} on rgb({shade})")
 
+
+def probe(found: Probe) -> Iterator[RenderableType]:
+    how = (
+        f"estimated from {found.samples} sampled replies each, as it gives no log-probabilities"
+        if found.samples
+        else "read from its log-probabilities"
+    )
+    yield plain(f"The chance that {found.model} opens with a tool call, {how}.")
     rows: list[list[str | Text]] = [
-        [_short(question, 70), *(cell(values[index]) for values in columns.values())]
-        for index, question in enumerate(questions)
+        [_short(question, 60), *(_heat(column[index]) for column in found.chances.values())]
+        for index, question in enumerate(found.questions)
     ]
-    means = [cell(sum(values) / len(values)) for values in columns.values()]
-    return _table(("Chance of a call", *columns), [*rows, [Text("mean", "bold"), *means]])
+    rows.append([Text("mean", "bold"), *(_heat(fmean(each)) for each in found.chances.values())])
+    for start in range(0, len(found.chances), _VARIANTS_A_TABLE):
+        numbers = range(start + 1, min(start + _VARIANTS_A_TABLE, len(found.chances)) + 1)
+        header = ("Question", *(f"{number} " for number in numbers))
+        yield _table(header, ([row[0], *(row[number] for number in numbers)] for row in rows))
+    for number, name in enumerate(found.chances, 1):
+        yield plain(f"{number:>2}  {_short(name, 100)}")
+    if found.ablation:
+        yield _table(
+            ("Rule", "Adds to the chance", "Mean size"),
+            ((_short(e.rule, 70), f"{e.mean:+.3f}", f"{e.size:.3f}") for e in found.ablation),
+        )

@@ -1,0 +1,192 @@
+"""Running every case several times, concurrently, and resuming after an interruption."""
+
+import contextlib
+import dataclasses
+import hashlib
+import os
+import re
+import runpy
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+import msgspec
+
+from rienda import models
+from rienda.agent import Agent
+from rienda.background import block_on
+from rienda.errors import ConfigError, Conflict, nearest
+from rienda.evals.concurrency import each_of
+from rienda.evals.results import NO_TOOL, Evaluation, Trial
+from rienda.evals.stage import catalogue
+from rienda.evals.suite import Case, distinct, load_suite
+from rienda.evals.trial import Examiner
+from rienda.loop.toolbox import RESERVED
+from rienda.models import Model
+
+MAX_TRIALS = 1_000_000
+Suite = str | os.PathLike[str] | Case | Sequence[Case]
+
+
+class Options(TypedDict, total=False):
+    trials: int
+    """How many times each case is run. Default: 4."""
+    concurrency: int | None
+    tags: Sequence[str]
+    """Run only the cases that have one of these as a tag or as their id."""
+    world: Callable[[], Any] | None
+    """Makes each trial's state. Tools get it as `Context.deps`, and `state` is compared with it."""
+    live: Sequence[str]
+    """Tools with an effect that really run. All others are stood in for."""
+    judge: str | Model | None
+    customer: str | Model | None
+    progress: str | os.PathLike[str] | None
+    """A folder that keeps the finished trials until the last one, so that a repeat resumes."""
+    fresh: bool
+    """Discard what that folder has kept."""
+    on_trial: Callable[[int, int], object] | None
+    """Gets how many trials are finished and how many there are: first before any has run."""
+
+
+async def evaluate(agent: Agent, suite: Suite, **options: Unpack[Options]) -> Evaluation:
+    """Run each case several times on fresh state. Of tools that act, only `live` ones run."""
+    for key in options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"unexpected keyword {key!r}. {nearest(key, Options.__annotations__)}")
+    cases, count = select(suite, options.get("tags", ())), options.get("trials", 4)
+    if not 1 <= count * len(cases) <= MAX_TRIALS:
+        raise ConfigError(f"an evaluation has between 1 and {MAX_TRIALS:,} trials in all")
+    judge, customer = (
+        models.model(each or agent.llm) for each in (options.get("judge"), options.get("customer"))
+    )
+    examiner = Examiner(
+        agent,
+        await catalogue(agent),
+        options.get("live", ()),
+        options.get("world"),
+        judge,
+        customer,
+    )
+    _check_names(examiner, cases)
+    tell = options.get("on_trial") or (lambda done, total: None)
+    with _kept(options.get("progress"), examiner, cases, options.get("fresh", False)) as (
+        old,
+        keep,
+    ):
+        done = {(t.task, t.trial): t for t in old if int(t.trial) <= count and not t.outage}
+
+        async def run(job: tuple[Case, int]) -> None:
+            trial = done[job[0].id, job[1]] = await examiner.trial(*job)
+            keep(trial)
+            tell(len(done), count * len(cases))
+
+        numbers, ready = range(1, count + 1), _with_checks(cases)
+        jobs = [(case, n) for n in numbers for case in ready if (case.id, n) not in done]
+        tell(len(done), count * len(cases))
+        await each_of(jobs, run, agent.llm, options.get("concurrency"))
+    name = Path(suite).name if isinstance(suite, str | os.PathLike) else ""
+    trials = [done[case.id, number] for case in cases for number in numbers]
+    return Evaluation(trials, agent.name, agent.llm.name, name)
+
+
+def evaluate_sync(agent: Agent, suite: Suite, **options: Unpack[Options]) -> Evaluation:
+    return block_on(evaluate(agent, suite, **options))
+
+
+def select(suite: Suite, tags: Sequence[str]) -> list[Case]:
+    if isinstance(suite, str | os.PathLike):
+        cases = load_suite(suite)
+    else:
+        listed = [suite] if isinstance(suite, Case) else suite
+        cases = distinct((f"case {number}", case) for number, case in enumerate(listed, 1))
+    known = dict.fromkeys(name for case in cases for name in (*case.tags, case.id))
+    for tag in set(tags) - known.keys():
+        raise ConfigError(f"no case has the tag or id {tag!r}. {nearest(tag, known)}")
+    return [case for case in cases if not tags or set(tags) & {case.id, *case.tags}]
+
+
+def _check_names(examiner: Examiner, cases: Sequence[Case]) -> None:
+    """A mistyped name would forbid nothing, or fail every trial, so it is refused at once."""
+    known = examiner.names | {tool.undo.name for tool in examiner.tools if tool.undo}
+    users = {"live": examiner.live}
+    for case in cases:
+        approved = () if isinstance(case.approve, bool) else case.approve
+        expected = set(case.tool) - {NO_TOOL, *RESERVED}
+        users[f"case {case.id!r}"] = (*expected, *case.forbid, *approved, *case.results)
+        if case.state and not examiner.world:
+            raise ConfigError(f"case {case.id!r} expects a state, so give the evaluation a world")
+    for user, names in users.items():
+        for name in set(names) - known:
+            raise ConfigError(
+                f"{user} names no tool of the agent: {name!r}. {nearest(name, sorted(known))}"
+            )
+
+
+def function_at(place: str, files: dict[str, dict[str, Any]]) -> Callable[..., Any]:
+    """The function that `file.py:name` names. `files` holds those that have been run already."""
+    path, _, name = place.rpartition(":")
+    if not path.endswith(".py") or not Path(path).is_file():
+        raise ConfigError(f"{place!r} must be file.py:name, for a file that exists")
+    if path not in files:
+        files[path] = runpy.run_path(path, run_name=Path(path).stem)
+    function: Callable[..., Any] | None = files[path].get(name)
+    if not callable(function):
+        raise ConfigError(f"{path} has no function {name!r}")
+    return function
+
+
+def _with_checks(cases: Sequence[Case]) -> list[Case]:
+    files: dict[str, dict[str, Any]] = {}
+    return [
+        dataclasses.replace(case, check=function_at(case.check, files))
+        if isinstance(case.check, str)
+        else case
+        for case in cases
+    ]
+
+
+def _digest(examiner: Examiner, cases: Sequence[Case]) -> str:
+    """Changes with whatever can be seen to make earlier trials incomparable."""
+    agents = [examiner.agent, *(tool.agent for tool in examiner.delegates)]
+    source = Path(re.sub(r"(?<=\.py):\w+$", "", examiner.agent.source))
+    parts = (
+        [(a.name, a.llm.name, a.instructions, a.answer_style, a.plan, a.limits) for a in agents],
+        [(tool.definition, tool.spec.examples, tool.policy) for tool in examiner.tools],
+        (examiner.judge.name, examiner.customer.name, sorted(examiner.live), examiner.world),
+        source.read_bytes() if source.is_file() else b"",
+        cases,
+    )
+    named = msgspec.json.encode(parts, enc_hook=lambda v: getattr(v, "__name__", type(v).__name__))
+    return hashlib.sha256(named).hexdigest()[:32]
+
+
+@contextlib.contextmanager
+def _kept(
+    folder: str | os.PathLike[str] | None, examiner: Examiner, cases: Sequence[Case], fresh: bool
+) -> Iterator[tuple[list[Trial], Callable[[Trial], None]]]:
+    """The trials of an interrupted run of this evaluation, and a function that keeps another."""
+    if folder is None:
+        yield [], lambda trial: None
+        return
+    import filelock
+
+    Path(folder).mkdir(mode=0o700, parents=True, exist_ok=True)
+    path = Path(folder) / f"{_digest(examiner, cases)}.jsonl"
+    lock = filelock.FileLock(path.with_suffix(".lock"))
+    try:
+        lock.acquire(timeout=0)
+    except filelock.Timeout:
+        raise Conflict("the same evaluation is running in another process") from None
+    try:
+        with path.open("w+b" if fresh else "a+b", buffering=0) as file:
+            old = []
+            for line in path.read_bytes().splitlines():
+                with contextlib.suppress(msgspec.DecodeError):  # A crash cut the line short.
+                    old.append(msgspec.json.decode(line, type=Trial))
+
+            def keep(trial: Trial) -> None:
+                file.write(b"\n" + msgspec.json.encode(trial))
+
+            yield old, keep
+        path.unlink()
+    finally:
+        lock.release()
