@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterable
 
+import msgspec
 from pydantic import TypeAdapter
 
 NAME = re.compile(r"[A-Za-z0-9_-]{1,64}").fullmatch
@@ -170,6 +171,13 @@ def output_schema(provider, body):
         "ollama": "format",
     }[provider]
     return functools.reduce(lambda node, key: node and node.get(key), path.split("."), body)
+
+
+def up_to_last_message(provider, body):
+    """The bytes that the next request must start with."""
+    field = {"openai": "input", "gemini": "contents"}.get(provider, "messages")
+    conversation = bytes(msgspec.json.decode(body, type=dict[str, msgspec.Raw])[field])
+    return body[: body.index(conversation) + len(conversation) - 1]
 
 
 def may_call(body):

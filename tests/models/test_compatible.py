@@ -208,12 +208,6 @@ async def test_a_servers_quirk_is_learnt_from_its_refusal(complaint, gone, added
     assert again == after
 
 
-async def test_a_server_that_counts_nothing_still_spends_the_budget(serve):
-    provider = await serve("openai-chat", Raw({"choices": [{"message": {"content": "x" * 400}}]}))
-    usage = (await provider.model().reply(ask(User("word " * 800)))).usage
-    assert 1000 < usage.input_tokens < 1200 and usage.output_tokens == 100
-
-
 def first_token(dialect, **chances):
     options = [{"token": token, "logprob": math.log(p)} for token, p in chances.items()]
     tokens = [options[0] | {"top_logprobs": options}]

@@ -158,6 +158,25 @@ async def test_a_stalled_or_dropped_stream_is_caught(then, settings, words, serv
     assert error.kind == "outage" and words in str(error)
 
 
+async def test_a_whole_reply_stands_however_the_server_hangs_up(dialect, serve):
+    async def drop_soon(request, response):
+        await asyncio.sleep(0.05)
+        await drop(request, response)
+
+    provider = await serve(dialect)
+    provider.script = [
+        Raw(provider.events(Turn("Whole.")), then=then) for then in (drop_soon, hang)
+    ]
+    for _ in range(2):
+        assert (await provider.model(retries=0).reply(ask(streamed=True))).text == "Whole."
+
+
+async def test_a_gateways_done_does_not_finish_a_call_that_never_got_its_arguments(serve):
+    provider = await serve("openai-chat")
+    provider.script = [Raw([provider.events(Turn(calls=[("add", "{}")]))[0], "[DONE]"])]
+    assert (await failure(provider.model(retries=0), ask(streamed=True))).kind == "outage"
+
+
 async def test_a_slow_stream_that_makes_progress_outlasts_the_timeout(serve):
     async def trickle(request, response):
         for _ in range(12):

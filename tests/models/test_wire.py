@@ -211,9 +211,7 @@ async def test_each_body_extends_the_one_before(dialect, serve):
         history += answered(await model.reply(ask(*history, memo=memo, max_tokens=9000 - step)))
         history += [User("A note.")] * (step % 3)
     for earlier, later in zip(provider.sent, provider.sent[1:], strict=False):
-        field = {"openai": "input", "gemini": "contents"}.get(dialect, "messages")
-        conversation = bytes(msgspec.json.decode(earlier, type=dict[str, msgspec.Raw])[field])
-        assert later.startswith(earlier[: earlier.index(conversation) + len(conversation) - 1])
+        assert later.startswith(rules.up_to_last_message(dialect, earlier))
     await provider.model().reply(ask(*history[:-3], max_tokens=8997))
     assert provider.sent[-1] == provider.sent[-2], "a new process writes the same bytes"
 
@@ -301,11 +299,11 @@ async def test_the_output_limit_is_only_ever_lowered(dialect, serve):
     assert b"9999999" not in provider.sent[2]
 
 
-async def test_a_limit_above_the_models_own_is_withdrawn_unless_the_user_set_it(serve):
+async def test_a_limit_above_the_models_own_is_lowered_unless_the_user_set_it(serve):
     too_large = refuse("max_tokens is too large: 90000. This model supports at most 16384")
     provider = await serve("openai-chat", too_large, Turn("Done."), too_large)
     await provider.model().reply(ask(max_tokens=90_000))
-    assert "max_tokens" not in provider.bodies[1]
+    assert provider.bodies[1]["max_tokens"] == 4096
     with pytest.raises(ModelError, match="too large"):
         await provider.model(max_tokens=90_000).reply(ask())
 

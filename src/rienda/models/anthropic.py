@@ -163,13 +163,12 @@ class AnthropicReader(Reader):
         self._blocks: dict[int, tuple[Json, _Block, list[str]]] = {}
         self._counts = _Usage()
         self._stop: str | None = None
-        self._ended = False
 
     def whole(self, body: bytes) -> None:
         message = self._take(body)
         for index, block in enumerate(message.content):
             self._open(index, block)
-        self._stop, self._ended = message.stop_reason, True
+        self._stop, self.ended = message.stop_reason, True
 
     def event(self, data: bytes) -> bool:
         if data == b"[DONE]":  # Gateways add it.
@@ -187,7 +186,7 @@ class AnthropicReader(Reader):
                 block["signature"] = delta.signature
             if delta.citation:
                 block["citations"] = [*(block.get("citations") or ()), delta.citation]
-        self._ended |= event.type == "message_stop"
+        self.ended |= event.type == "message_stop"
         return event.type != "ping"
 
     def _take(self, data: bytes) -> _Event:
@@ -213,7 +212,7 @@ class AnthropicReader(Reader):
         self.say(typed.text)
 
     def reply(self) -> Reply:
-        if not self._ended or self._stop is None:
+        if not self.ended or self._stop is None:
             raise cut_short()
         text, calls, kept = "".join(self.pieces), [], []
         for block, typed, pieces in self._blocks.values():

@@ -141,8 +141,9 @@ class ChatReader(TemplateReader):
 
     def event(self, data: bytes) -> bool:
         if data == b"[DONE]":
-            if self.pieces or self._calls:
-                self._finish = self._finish or "stop"
+            self.ended = True
+            if not self._finish and all(call.is_whole() for call in self._calls):
+                self._finish = "stop" if self.pieces or self._calls else None
             return True
         return self._take(data, whole=False)
 

@@ -175,7 +175,7 @@ class GeminiReader(Reader):
 
     def go_on(self) -> None:
         """Expect the rest of this reply from another request."""
-        self._earlier, self._finish, self.continuation = self.usage, None, None
+        self._earlier, self._finish, self.continuation, self.ended = self.usage, None, None, False
 
     def whole(self, body: bytes) -> None:
         self.event(body)
@@ -199,6 +199,7 @@ class GeminiReader(Reader):
                 self.continuation = candidate.continuation_token
             for part in (candidate.content and candidate.content.parts) or ():
                 self._take(part)
+        self.ended = self._finish is not None
         return True
 
     def _take(self, raw: Json) -> None:

@@ -48,7 +48,6 @@ class History(Generic[S]):
         self._last: Message | None = None
         self._open: list[User | Result] = []
         self._open_at = 0
-        self._attached = 0
 
     def opening(self, request: Request) -> tuple[Json, list[Json]]:
         """The fields that never change in a run, and any messages before the conversation."""
@@ -63,8 +62,7 @@ class History(Generic[S]):
 
     @property
     def size(self) -> int:
-        """The bytes encoded so far, where an attachment counts as a page of text."""
-        return max(0, len(self._chunks) - self._attached)
+        return len(self._chunks)
 
     def continues(self, messages: Sequence[Message]) -> bool:
         seen = self._seen
@@ -91,8 +89,6 @@ class History(Generic[S]):
             else:
                 self._open.append(message)
                 waiting = True
-                for media in message.media:
-                    self._attached += max(0, len(media.data) * 4 // 3 - 4000)
         if waiting:
             self._add_open()
         if new:

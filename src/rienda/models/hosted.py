@@ -140,9 +140,10 @@ class Hosted(Model, Generic[S]):
 
     def max_tokens(self, request: Request, quirks: frozenset[str]) -> int | None:
         """The limit to send. Servers refuse one above their own, which they do not publish."""
-        highest = _SAFE_REPLY if "short" in quirks else _LONGEST_REPLY
-        own, left = self.settings.max_tokens or min(self.needs_limit, highest), request.max_tokens
-        if left is not None and left <= (own or highest):
+        own, left = self.settings.max_tokens, request.max_tokens
+        if not own:
+            own = _SAFE_REPLY if "short" in quirks else self.needs_limit
+        if left is not None and left <= (own or _LONGEST_REPLY):
             return max(1, left)
         return own or None
 
@@ -198,11 +199,7 @@ class Hosted(Model, Generic[S]):
         reader.history = history
         await exchange(endpoint, self._urls[streamed], body, reader, streamed, settings)
         reply: Reply = reader.reply()
-        if reply.usage.tokens:
-            return reply
-        # A server that counts nothing must not switch off the run's limits.
-        written = len(reply.text) + sum(len(call.arguments) for call in reply.calls)
-        return replace(reply, usage=Usage(history.size // 4, written // 4))
+        return reply
 
     def _priced(self, usage: Usage) -> Usage:
         if usage.cost is not None and not self.settings.price:

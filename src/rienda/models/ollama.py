@@ -126,6 +126,7 @@ class OllamaReader(TemplateReader):
                     Call(call.function.name, bytes(call.function.arguments).decode())
                 )
         if chunk.done:
+            self.ended = True
             self._end, self.usage = chunk, Usage(chunk.prompt_eval_count, chunk.eval_count)
         return True
 

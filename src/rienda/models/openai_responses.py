@@ -192,7 +192,7 @@ class ResponsesReader(Reader):
             stop = "refusal" if filtered else "length"
         # Encrypted reasoning is final in its own event, but a cut-off item may have no event.
         output = self._done + (response.output or [])[len(self._done) :]
-        self._reply = self._read(output, stop)
+        self._reply, self.ended = self._read(output, stop), True
         if not self.pieces:
             self.say(self._reply.text)
 

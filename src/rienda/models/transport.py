@@ -17,6 +17,7 @@ from rienda.models.history import History
 from rienda.models.settings import Settings
 
 LARGEST_REPLY = 256 << 20
+_GRACE_SECONDS = 1
 _LARGE_BODY = 1 << 20  # aiohttp wants anything larger as a stream, to send it in pieces.
 
 
@@ -28,6 +29,8 @@ class Reader:
     """Builds one reply from a provider's dialect. `usage` is what has been billed so far."""
 
     usage: Usage = NO_USAGE
+    ended = False
+    """Whether the stream's last event has come."""
     history: History[Any]
     """What was sent."""
 
@@ -124,6 +127,8 @@ async def exchange(
                 reader.whole(await _read(response))
             return
     except (aiohttp.ClientError, OSError) as error:
+        if reader.ended:  # The reply is whole, however badly the server hung up.
+            return
         failure = _unreachable(endpoint, error, loop.time() - progress)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         cause = f"{endpoint.shown} sent something that is not a reply of this API ({error})"
@@ -152,7 +157,8 @@ async def _follow(
         for data in events.feed(chunk):
             if reader.event(data):
                 progress = now
-        deadline.reschedule(min(progress + settings.timeout, now + settings.stall_timeout))
+        patience = _GRACE_SECONDS if reader.ended else settings.timeout
+        deadline.reschedule(min(progress + patience, now + settings.stall_timeout))
     for data in events.feed(b"\n\n"):
         reader.event(data)
 
