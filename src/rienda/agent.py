@@ -20,6 +20,7 @@ from rienda.journal.log import Log
 from rienda.loop import judging, starting
 from rienda.loop.delegate import Delegate
 from rienda.loop.driver import Driver, Options
+from rienda.loop.replay import Replay, replay
 from rienda.loop.setup import Planning, Setup, Watcher
 from rienda.loop.undo_run import Undo, undo_run
 from rienda.run import Run
@@ -152,6 +153,11 @@ class Agent(Setup, Desk):
         origin = await self.store.call(self._load, run_id)
         return await undo_run(self, origin, by, lambda log: self._drive(log, options))
 
+    async def replay(self, run_id: str, *, deps: Any = None) -> Replay:
+        """Find where a recorded run would first go another way today. Nothing is called."""
+        origin = await self.store.call(self._load, run_id)
+        return await replay(self.store, self, origin.state.id, deps)
+
     async def call(
         self,
         tool: str,
@@ -187,6 +193,7 @@ class Agent(Setup, Desk):
     resume_sync = _blocking(resume)
     fork_sync = _blocking(fork)
     undo_sync = _blocking(undo)
+    replay_sync = _blocking(replay)
     call_sync = _blocking(call)
     close = _blocking(aclose)
 

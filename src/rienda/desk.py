@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from rienda.core import events as e
+from rienda.core import fold
 from rienda.core.messages import Json
 from rienda.core.pending import CHOICES, Decision, Pending, run_of
 from rienda.core.secrets import MASK
@@ -15,7 +16,7 @@ from rienda.errors import ConfigError, Conflict, NotFound
 from rienda.journal import Journal, Target, open_journal
 from rienda.journal.log import Log
 from rienda.run import Run
-from rienda.tools.results import storable
+from rienda.text import storable
 
 _VERBS = {"happened": "settle", "not_happened": "settle"}
 
@@ -26,8 +27,8 @@ def cancel_family(journal: Journal, run: str, by: str, *, itself: bool = True) -
     def cancellation(state: State) -> Iterator[e.Event]:
         if not state.ended:
             yield e.CancelAsked(by)
-            if state.ending and not (state.driver and journal.alive(state.driver)):
-                yield state.ending
+            if not (state.driver and journal.alive(state.driver)):
+                yield fold.cancelled(by)
 
     log = Log.load(journal, run)
     if itself:

@@ -165,8 +165,11 @@ def _decided(state: State, event: e.Decided) -> None:
 def _cancel_asked(state: State, event: e.CancelAsked) -> None:
     if state.ended:
         raise IllegalEvent(f"the run is already {state.status}")
-    state.ending = e.RunEnded("stopped", "cancelled" + f" by {event.by}" * bool(event.by))
-    state.due = True
+    state.ending, state.due = cancelled(event.by), True
+
+
+def cancelled(by: str = "") -> e.RunEnded:
+    return e.RunEnded("stopped", f"cancelled by {by}" if by else "cancelled")
 
 
 def _ended(state: State, event: e.RunEnded) -> None:

@@ -84,7 +84,9 @@ class Ruling:
 
 
 class _Refusal(Exception):
-    pass
+    def __init__(self, reason: str, *charges: Charge) -> None:
+        super().__init__(reason)
+        self.charges = charges
 
 
 def fingerprint(tool: str, arguments: Json) -> str:
@@ -108,7 +110,7 @@ def judge(case: Case, state: State) -> Ruling:
         asks = [*_rules(case, policies)]
         charges, repeats = _caps(case, state, policies, asks)
     except _Refusal as refusal:
-        return Ruling("deny", str(refusal))
+        return Ruling("deny", str(refusal), refusal.charges)
     if any(policy.level == "suggest" for _, policy in policies):
         return Ruling("suggest", "it is declared autonomy='suggest'")
     asks += (_why(policy) for _, policy in policies if policy.level == "approve")
@@ -208,7 +210,8 @@ def _caps(
             if not caps.fits(charge, charge.before):
                 raise _Refusal(
                     f"{charge.amount} more would pass Cap.per_{charge.kind}={charge.limit}, "
-                    f"of which {charge.before} is used"
+                    f"of which {charge.before} is used",
+                    charge,
                 )
         elif not caps.fits(charge, charge.before + _earmarked(state, case.call, charge.account)):
             if charge.kind == "once":

@@ -16,7 +16,7 @@ from rienda.errors import ConfigError, InvalidArguments
 from rienda.loop import plans
 from rienda.loop.calling import OUT_OF_TIME
 from rienda.models import ModelError, Reply, Request
-from rienda.tools.results import storable
+from rienda.text import storable
 from rienda.tools.schema import checker
 
 if TYPE_CHECKING:

@@ -15,9 +15,10 @@ from rienda.journal.log import Log
 from rienda.loop import judging, late, starting
 from rienda.loop.builtins import Builtin, Inside, Said
 from rienda.loop.delegate import Delegate
+from rienda.text import storable
 from rienda.tools import Answer, Context, Output, Question, Tool
 from rienda.tools.invoke import on_late_outcome
-from rienda.tools.results import as_output, has_text, storable
+from rienda.tools.results import as_output, has_text
 
 if TYPE_CHECKING:
     from rienda.loop.driver import Driver

@@ -13,6 +13,7 @@ from rienda import models
 from rienda.core.events import Entry
 from rienda.core.gate import Rule
 from rienda.core.pending import Decision, Pending
+from rienda.core.plan import Plan
 from rienda.core.policy import Declarations, Limits
 from rienda.core.routes import Route
 from rienda.errors import ConfigError
@@ -58,6 +59,8 @@ class Setup:
     reviewer: Reviewer | None = None
     """Code that decides plans and stretches. What it leaves undecided waits for a person."""
     routes: Sequence[Route] = ()
+    flows: Mapping[str, Plan] = field(default_factory=dict)
+    """Plans by name, for `rienda run --flow`."""
     skills: Sequence[str | os.PathLike[str]] = ()
     context_tokens: int | None = None
     """The size at which history is compacted. Default: 100,000, or 3/4 of a smaller window."""
@@ -82,7 +85,7 @@ class Setup:
 
     @cached_property
     def llm(self) -> Model:
-        return models.model(self.model or os.environ.get("RIENDA_MODEL") or "local")
+        return models.model(self.model or models.default_name())
 
     @cached_property
     def output_type(self) -> "OutputType | None":

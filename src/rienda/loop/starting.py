@@ -20,7 +20,7 @@ from rienda.journal.log import Log
 from rienda.loop import plans, undoing
 from rienda.loop.setup import Planning, Setup
 from rienda.loop.toolbox import Toolbox
-from rienda.tools.results import storable
+from rienda.text import storable
 
 if TYPE_CHECKING:
     from rienda.loop.driver import Driver
@@ -64,8 +64,12 @@ def check_priced(setup: Setup, above: Sequence[Setup] = ()) -> None:
         )
 
 
-def _call(log: Log, tool: str, arguments: Json) -> tuple[Call]:
-    return (Call(tool, msgspec.json.encode(arguments).decode(), log.state.next_call_id()),)
+def routed(setup: Setup, request: str) -> Call | None:
+    """The call of the first route that the request matches."""
+    for route in setup.routes:
+        if (arguments := route.match(request)) is not None:
+            return Call(route.tool, msgspec.json.encode(arguments).decode())
+    return None
 
 
 def task(
@@ -81,10 +85,8 @@ def task(
         started = _next_turn(journal, started)
     if not isinstance(plan, Plan):
         log = Log.new(journal, run, replace(started, planning=_PLANNING.get(plan, "never")))
-        for route in () if plan is True else setup.routes:
-            if (arguments := route.match(started.task)) is not None:
-                log.stage(e.Proposed("route", _call(log, route.tool, arguments)))
-                break
+        if plan is not True and (call := routed(setup, started.task)):
+            log.stage(e.Proposed("route", (replace(call, id=log.state.next_call_id()),)))
         return log
     draft = Log.new(journal, run, replace(started, after=None))
     proposal = plans.proposal(plan, toolbox, draft.state, "caller")
@@ -187,5 +189,6 @@ def direct(
         output_schema=None,
     )
     log = Log.new(journal, run, started)
-    log.stage(e.Proposed("caller", _call(log, tool, arguments)))
+    call = Call(tool, msgspec.json.encode(arguments).decode(), log.state.next_call_id())
+    log.stage(e.Proposed("caller", (call,)))
     return log

@@ -1,6 +1,7 @@
 """Models, and the names that select them."""
 
 import importlib
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -22,6 +23,11 @@ _PRIVATE = ("api_key", "api_key_env", "base_url", "headers")
 
 Choice = str | Model | Mapping[str, Any]
 """A name, a model, or a table of a `name` and its own settings."""
+
+
+def default_name() -> str:
+    """A key that happens to be in the environment never selects a paid model."""
+    return os.environ.get("RIENDA_MODEL") or "local"
 
 
 def model(name: Choice | Sequence[Choice], **settings: Any) -> Model:

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from rienda.core.messages import Media
+from rienda.text import storable
 from rienda.tools.base import Output
 
 _NOT_TEXT = (int, float, Decimal, datetime.date, datetime.time, datetime.timedelta, type(None))
@@ -19,11 +20,6 @@ def _plain(value: Any) -> Any:
 
 
 _encode = msgspec.json.Encoder(enc_hook=_plain, decimal_format="number").encode
-
-
-def storable(text: str) -> str:
-    """The text without lone surrogates, which JSON cannot hold."""
-    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def as_output(value: Any) -> Output:

@@ -1,0 +1,3 @@
+from rienda.cli import main
+
+main()
