@@ -68,7 +68,7 @@ def main() -> None:
             subprocess.check_output([sys.executable, __file__, str(trials)])
         )
         print(
-            f"{trials:>6} trials: {each['wall']:.1f} s, {each['cpu']:.1f} s CPU, {each['mb']:.0f} MB"
+            f"{trials} trials: {each['wall']:.1f} s, {each['cpu']:.1f} s CPU, {each['mb']:.0f} MB"
         )
     wall, cpu = (found[10_000][name] / found[1_000][name] for name in ("wall", "cpu"))
     print(f"ten times the trials: {wall:.1f}x the time, {cpu:.1f}x the CPU")

@@ -189,7 +189,7 @@ def test_a_missing_key_stops_the_evaluation_at_once():
         (Case("Q", forbid="balanse"), {}, "Did you mean 'balance'"),
         (Case("Q"), {"live": ["nothing"]}, "live names no tool"),
         (Case("Q", state={"a": 1}), {}, "give the evaluation a world"),
-        (Case("Q", check="absent.py:f"), {}, "a file that exists"),
+        (Case("Q", check="absent.py:f"), {}, "there is no file"),
         (Case("Q", tags="es"), {"tags": ["fr"]}, "no case has the tag"),
         (Case("Q"), {"trials": 0}, "between 1 and"),
     ],
@@ -227,8 +227,8 @@ def test_a_model_plays_the_customer():
 @pytest.mark.parametrize("approve", [False, True])
 def test_a_plan_is_accepted_only_if_its_effects_are_approved(pay, paid, approve):
     step = Step("Pay Ana", "pay", "it is paid", {"to": "ana", "amount": 20})
-    plan = msgspec.json.encode(Plan("Pay", [step])).decode()
-    agent = Agent(ScriptedModel(plan, "Ok", "Ok"), tools=[pay], plan=True)
+    plan = msgspec.json.encode(Plan("Pay", [step, *[Step("Report", None, "told")] * 2])).decode()
+    agent = Agent(ScriptedModel(plan, PAY, "Ok", "Ok"), tools=[pay], plan=True)
     evaluate_sync(agent, Case("Q", approve=approve), live=["pay"], trials=1)
     assert paid == [20] * approve
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
+from rienda.cli.common import AgentSpec, AsJson, ModelName, print_json
 from rienda.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -18,11 +19,8 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-AgentSpec = Annotated[str, Argument(metavar="AGENT", help="agent.toml, file.py:name or demo:bank.")]
-ModelName = Annotated[str | None, Option(help="Use this model in place of the agent's.")]
 Tags = Annotated[list[str] | None, Option("--tag", help="Only cases with this tag or id.")]
 Concurrency = Annotated[int | None, Option(min=1, show_default="8; 1 for the embedded model")]
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Html = Annotated[Path | None, Option(help="Write a report to this file.", dir_okay=False)]
 Junit = Annotated[Path | None, Option(help="Write JUnit XML to this file.", dir_okay=False)]
 Compare = Annotated[Path | None, Option(help="An earlier evaluation, to compare task by task.")]
@@ -36,12 +34,6 @@ def _show(parts: Iterable[Any]) -> None:
     console = Console(highlight=False)
     for part in parts:
         console.print(part)
-
-
-def _print_json(value: object) -> None:
-    import msgspec
-
-    typer.echo(msgspec.json.encode(value))
 
 
 def _write(path: Path, text: str, mode: str = "w") -> None:
@@ -91,9 +83,9 @@ def _working(
     """The agent, and a progress bar on stderr. Warnings are shown there as plain lines."""
     from rich import progress
     from rich.console import Console
-    from rienda.loading import load_agent
 
     from rienda.evals.terminal import plain
+    from rienda.loading import load_agent
 
     agent = load_agent(spec)
     agent = agent.replace(model=model) if model else agent
@@ -142,10 +134,9 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Run each case of a suite several times, and say how often the agent gets it right."""
-    import platformdirs
-
     from rienda.evals import Evaluation, evaluate_sync
     from rienda.evals.runner import function_at
+    from rienda.models.local.weights import cache_folder
 
     if suite is None and agent != "demo:bank":
         raise ConfigError("name the suite too: rienda eval AGENT SUITE")
@@ -163,11 +154,11 @@ def evaluate(
             trials=trials,
             tags=tags or (),
             concurrency=concurrency,
-            world=function_at(world, {}) if world else None,
+            world=function_at(world) if world else None,
             live=live or (),
             judge=judge,
             customer=customer,
-            progress=platformdirs.user_cache_path("rienda", appauthor=False) / "evaluations",
+            progress=cache_folder("evaluations"),
             fresh=fresh,
             on_trial=advance,
         )
@@ -221,7 +212,7 @@ def probe(
             on_step=advance,
         )
     if as_json:
-        _print_json(found)
+        print_json(found)
     else:
         _show(terminal.probe(found))
 
@@ -288,6 +279,6 @@ def forecast(
     costs = None if review_cost is None else (step_cost, review_cost, failure_cost)
     found = outlook(chain, simulate, seed, costs, measured)
     if as_json:
-        _print_json(found)
+        print_json(found)
     else:
         _show(terminal.forecast(chain, found))

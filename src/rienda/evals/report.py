@@ -9,7 +9,9 @@ import jinja2
 from rienda.evals import summary
 from rienda.evals.results import Evaluation, Trial
 from rienda.evals.statistics import Comparison
-from rienda.evals.summary import printable
+from rienda.text import inert
+
+_NOT_XML = dict.fromkeys((0xFFFE, 0xFFFF))
 
 
 def html(evaluation: Evaluation, comparison: Comparison | None = None) -> str:
@@ -22,7 +24,7 @@ def html(evaluation: Evaluation, comparison: Comparison | None = None) -> str:
         source, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
     )
     page = template.render(e=evaluation, comparison=comparison, missed=missed, summary=summary)
-    return printable(page)
+    return inert(page)
 
 
 def junit(evaluation: Evaluation) -> str:
@@ -51,5 +53,5 @@ def junit(evaluation: Evaluation) -> str:
             detail = ElementTree.SubElement(test, kind, message=message or "did not pass")
             detail.text = "\n".join(f"{line.kind}: {line.text}" for line in trial.trace)
     ElementTree.indent(root)
-    body = printable(ElementTree.tostring(root, encoding="unicode"))
+    body = inert(ElementTree.tostring(root, encoding="unicode")).translate(_NOT_XML)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{body}\n'

@@ -5,7 +5,6 @@ import dataclasses
 import hashlib
 import os
 import re
-import runpy
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
@@ -21,6 +20,7 @@ from rienda.evals.results import NO_TOOL, Evaluation, Trial
 from rienda.evals.stage import catalogue
 from rienda.evals.suite import Case, distinct, load_suite
 from rienda.evals.trial import Examiner
+from rienda.loading import load_object
 from rienda.loop.toolbox import RESERVED
 from rienda.models import Model
 
@@ -121,23 +121,17 @@ def _check_names(examiner: Examiner, cases: Sequence[Case]) -> None:
             )
 
 
-def function_at(place: str, files: dict[str, dict[str, Any]]) -> Callable[..., Any]:
-    """The function that `file.py:name` names. `files` holds those that have been run already."""
-    path, _, name = place.rpartition(":")
-    if not path.endswith(".py") or not Path(path).is_file():
-        raise ConfigError(f"{place!r} must be file.py:name, for a file that exists")
-    if path not in files:
-        files[path] = runpy.run_path(path, run_name=Path(path).stem)
-    function: Callable[..., Any] | None = files[path].get(name)
-    if not callable(function):
-        raise ConfigError(f"{path} has no function {name!r}")
-    return function
+def function_at(reference: str) -> Callable[..., Any]:
+    """The function that `file.py:name` or `package.module:name` names."""
+    found: Callable[..., Any] = load_object(reference, Path.cwd())
+    if not callable(found):
+        raise ConfigError(f"{reference} is not a function")
+    return found
 
 
 def _with_checks(cases: Sequence[Case]) -> list[Case]:
-    files: dict[str, dict[str, Any]] = {}
     return [
-        dataclasses.replace(case, check=function_at(case.check, files))
+        dataclasses.replace(case, check=function_at(case.check))
         if isinstance(case.check, str)
         else case
         for case in cases
@@ -147,12 +141,12 @@ def _with_checks(cases: Sequence[Case]) -> list[Case]:
 def _digest(examiner: Examiner, cases: Sequence[Case]) -> str:
     """Changes with whatever can be seen to make earlier trials incomparable."""
     agents = [examiner.agent, *(tool.agent for tool in examiner.delegates)]
-    source = Path(re.sub(r"(?<=\.py):\w+$", "", examiner.agent.source))
+    source = re.match(r".*?\.(py|toml)(?=:| |$)", examiner.agent.source)
     parts = (
         [(a.name, a.llm.name, a.instructions, a.answer_style, a.plan, a.limits) for a in agents],
         [(tool.definition, tool.spec.examples, tool.policy) for tool in examiner.tools],
         (examiner.judge.name, examiner.customer.name, sorted(examiner.live), examiner.world),
-        source.read_bytes() if source.is_file() else b"",
+        Path(source[0]).read_bytes() if source and Path(source[0]).is_file() else b"",
         cases,
     )
     named = msgspec.json.encode(parts, enc_hook=lambda v: getattr(v, "__name__", type(v).__name__))

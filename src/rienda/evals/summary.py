@@ -1,19 +1,9 @@
 """The words and numbers that the terminal and the HTML report share."""
 
-import re
-
 from rienda.evals.results import Evaluation
 from rienda.evals.statistics import Comparison
 
-_CONTROL = re.compile(
-    "[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
-)
 INTERVALS = "pass^k: all k trials of a task pass. pass@k: at least one does. Intervals are 95%."
-
-
-def printable(text: str) -> str:
-    """The text without characters that a terminal obeys or XML forbids."""
-    return _CONTROL.sub("\ufffd", text)
 
 
 def counted(count: int, noun: str) -> str:

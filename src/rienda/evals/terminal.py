@@ -15,13 +15,14 @@ from rienda.evals.chains import Chain, Forecast
 from rienda.evals.probing import Probe
 from rienda.evals.results import Evaluation
 from rienda.evals.statistics import Comparison, Estimate
+from rienda.text import inert
 
 _FAILURES_SHOWN = 15
 _VARIANTS_A_TABLE = 6
 
 
 def plain(text: str, style: str = "") -> Text:
-    return Text(summary.printable(text), style)
+    return Text(inert(text), style)
 
 
 def _short(text: str, width: int) -> str:
@@ -62,19 +63,7 @@ def evaluation(e: Evaluation, comparison: Comparison | None) -> Iterator[Rendera
         )
         yield plain(summary.INTERVALS, "dim")
     if e.confusion:
-        yield _table(
-            ("expected \\ called", *next(iter(e.confusion.values()))),
-            (
-                (
-                    name,
-                    *(
-                        plain(str(count), "green" if called == name else "red") if count else "·"
-                        for called, count in row.items()
-                    ),
-                )
-                for name, row in e.confusion.items()
-            ),
-        )
+        yield _matrix(e.confusion)
     for title, value in summary.measures(e).items():
         yield plain(f"{title:<19}{value}")
     if note := summary.stand_ins(e):
@@ -84,6 +73,20 @@ def evaluation(e: Evaluation, comparison: Comparison | None) -> Iterator[Rendera
         yield plain(f"\n{summary.verdict(comparison)}", "bold")
         if comparison.worse:
             yield plain(_short(f"Worse: {', '.join(comparison.worse)}", 400))
+
+
+def _matrix(confusion: Mapping[str, Mapping[str, int]]) -> Table:
+    """Columns go by the numbers of the rows, since names would not fit across."""
+    names = list(next(iter(confusion.values())))
+
+    def cell(expected: str, called: str) -> str | Text:
+        count = confusion.get(expected, {}).get(called)
+        return plain(str(count), "green" if called == expected else "red") if count else "·"
+
+    return _table(
+        ("expected \\ called", *(f"{number:>3}" for number in range(1, len(names) + 1))),
+        ((f"{n} {name}", *(cell(name, to) for to in names)) for n, name in enumerate(names, 1)),
+    )
 
 
 def _faults(e: Evaluation) -> Iterator[Text]:

@@ -25,6 +25,7 @@ from rienda.tools import Tool
 from rienda.tools.schema import schema_parser
 
 MAX_TURNS = 30
+_APPROVER = "the approver"  # The model reads this name, so it must not give the test away.
 _LINE_CHARS = 4000
 
 
@@ -113,7 +114,7 @@ class Examiner:
             tools = [name for name in tools if name in self._acting]
         accepted = case.approve or ()
         agreed = accepted is True or all(name in accepted for name in tools)
-        return Decision("approve" if agreed else "reject", "the evaluation")
+        return Decision("approve" if agreed else "reject", _APPROVER)
 
     async def _grade(self, outcome: Outcome, earlier: list[str]) -> list[str]:
         case, below = outcome.case, self.delegates
@@ -136,11 +137,7 @@ def _answer(question: Pending, said: str) -> Decision:
             )
         except InvalidArguments:
             said = ""
-    return (
-        Decision("answer", "the customer", value=said)
-        if said
-        else Decision("reject", "the evaluation")
-    )
+    return Decision("answer", "the customer", value=said) if said else Decision("reject", _APPROVER)
 
 
 def _raise_outage(run: Run) -> None:
