@@ -30,7 +30,7 @@ def convert(source: Path, target: Path, advance: Callable[[int], Any]) -> None:
         else:
             kind, rows = _Type.Q8_0, range(0, len(halves), _ROWS)
             data = np.concatenate([gguf.quantize(widen(halves[r : r + _ROWS]), kind) for r in rows])
-        writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), data, raw_dtype=kind)
+        writer.add_tensor(f"{names[name.removesuffix('.weight')]}.weight", data, raw_dtype=kind)
         advance(halves.nbytes)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

@@ -15,6 +15,7 @@ from rienda.models.local.prefixes import Prefixes, shared_length
 from rienda.models.local.process import Process
 from rienda.models.local.weights import cache_folder, digest
 
+LIKELIEST = 40
 _FIRST_SIZE = 4096
 _WORTH_SAVING = 64
 _ANCHOR = "\x01"
@@ -24,6 +25,9 @@ class Token(NamedTuple):
     id: int
     piece: bytes
     logprob: float = 0.0
+
+    def same(self, other: "Token") -> bool:
+        return self.id == other.id
 
 
 class Engine:
@@ -103,7 +107,7 @@ class Engine:
         finally:
             scratch.unlink(missing_ok=True)
 
-    async def top(self, tokens: Sequence[int], count: int = 20) -> list[Token]:
+    async def top(self, tokens: Sequence[int], count: int = LIKELIEST) -> list[Token]:
         """The likeliest tokens to follow, best first. Only what is new gets evaluated."""
         assert self._process
         if tokens == self._held and len(self._next) >= count:

@@ -38,8 +38,8 @@ class Syntax(NamedTuple):
         return self.head + self.between.join(each) + self.tail
 
     def read(self, text: str) -> tuple[Call, ...]:
-        """The calls in text that the grammar accepted."""
-        calls, rest = [], text.removeprefix(self.head)
+        """The calls in what the grammar accepted, which is all that follows the head."""
+        calls, rest = [], text
         while True:
             name, _, rest = rest.partition(self.middle)
             end = json.JSONDecoder(strict=False).raw_decode(rest)[1]
@@ -108,9 +108,9 @@ class Grammar:
     def for_calls(cls, tools: Sequence[ToolSpec], syntax: Syntax) -> "Grammar":
         """A tool whose schema no grammar can follow gets any object, and is validated later."""
         calls = (f"{json.dumps(t.name + syntax.middle)} {_arguments_rule(t)}" for t in tools)
-        head, between, tail = map(json.dumps, (syntax.head, syntax.between, syntax.tail))
+        between, tail = json.dumps(syntax.between), json.dumps(syntax.tail)
         more = f"({between} call){{0,{_MAX_CALLS - 1}}}" if syntax.between else ""
-        return cls(f"start: {head} call {more} {tail}\ncall: " + "\n | ".join(calls))
+        return cls(f"start: call {more} {tail}\ncall: " + "\n | ".join(calls))
 
     @classmethod
     def for_json(cls, schema: Json) -> "Grammar":

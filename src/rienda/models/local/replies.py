@@ -9,7 +9,6 @@ from rienda.core.messages import Call, Stop, Usage, User
 from rienda.models.base import ModelError, Reply, Request
 from rienda.models.local.engine import engine_for
 from rienda.models.local.facts import facts_of
-from rienda.models.local.grammar import Grammar
 from rienda.models.local.prefixes import shared_length
 from rienda.models.local.process import default_threads
 from rienda.models.local.prompt import Prompter
@@ -34,17 +33,11 @@ class Replier:
         self.window = min(settings.window or _LARGEST_WINDOW, facts.window)
 
     async def reply(self, request: Request, show: Callable[[str], None]) -> Reply:
-        syntax = self._prompter.syntax
-        marker = syntax.marker if request.tools else ""
         calls: tuple[Call, ...] = ()
         stop: Stop = "end"
         async with self._writer(request) as (writer, usage):
             try:
-                if request.output_schema is not None:
-                    await writer.json(Grammar.for_json(request.output_schema), show)
-                elif await writer.prose(marker, request.may_call, show):
-                    written = await writer.constrained(Grammar.for_calls(request.tools, syntax))
-                    calls = syntax.read(written.decode())
+                calls = await self._write(writer, request, show)
             except OutOfTokens:
                 stop = "length"
         usage = replace(usage, output_tokens=len(writer.tokens))
@@ -54,7 +47,24 @@ class Replier:
         if not (request.tools and request.may_call):
             return 0.0
         async with self._writer(request) as (writer, _):
-            return await writer.chance_of(self._prompter.syntax.marker)
+            if self._prompter.native:
+                return await writer.chance_of(self._prompter.syntax.marker)
+            return await writer.chance_of_call(request.tools)
+
+    async def _write(
+        self, writer: Writer, request: Request, show: Callable[[str], None]
+    ) -> tuple[Call, ...]:
+        tools, syntax, native = request.tools, self._prompter.syntax, self._prompter.native
+        may_call = request.may_call and bool(tools)
+        if request.output_schema is not None:
+            await writer.json(request.output_schema, show)
+            return ()
+        if may_call and not native and await writer.chance_of_call(tools, floor=0.5) >= 0.5:
+            return await writer.calls(tools, syntax)
+        marker = syntax.marker if tools else ""
+        if await writer.prose(marker, show, at_start=may_call and native, later=may_call):
+            return await writer.calls(tools, syntax)
+        return ()
 
     @contextlib.asynccontextmanager
     async def _writer(self, request: Request) -> AsyncIterator[tuple[Writer, Usage]]:
@@ -73,7 +83,7 @@ class Replier:
             before = engine.evaluated
             other = await engine.tokenize(render(request, [User("\x01")]))
             await engine.prime(prompt, shared_length(prompt, other))
-            await engine.top(prompt, 40)
+            await engine.top(prompt)
             cached = max(0, len(prompt) - (engine.evaluated - before))
             usage = Usage(input_tokens=len(prompt), cache_read_tokens=cached)
             yield Writer(engine, prompt, limit, settings.temperature), usage

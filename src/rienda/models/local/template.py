@@ -1,6 +1,7 @@
 """A model's own chat template, and what trial renderings reveal of it."""
 
 import json
+import re
 import time
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -17,7 +18,8 @@ _CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
-_ASKED = {"role": "user", "content": "Question?"}
+_TRAINING_TAG = re.compile(r"(\{%[-+]?\s*(end)?)generation(?=\s*[-+]?%\})")
+"""Marks the text that transformers trains on. Here it is a block that always renders."""
 
 
 def function(name: str, description: str, parameters: Json) -> Json:
@@ -29,12 +31,25 @@ def tool_call(id: str, name: str, arguments: Json) -> Json:
     return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
+def _calling(count: int) -> Json:
+    calls = [tool_call(f"call0000{n}", f"tool_{n}", {"key": n}) for n in range(1, count + 1)]
+    return {"role": "assistant", "content": "", "tool_calls": calls}
+
+
+_SCHEMA = {"type": "object", "properties": {"key": {"type": "integer", "description": "Key."}}}
+_TOOLS = [function(f"tool_{n}", "Purpose.", _SCHEMA) for n in (1, 2)]
+_ORDERS = {"role": "system", "content": "Orders."}
+_ASKED = {"role": "user", "content": "Question?"}
+_RESULT = {"role": "tool", "tool_call_id": "call00001", "name": "tool_1", "content": "Outcome."}
+
+
 def _refuse(message: str) -> NoReturn:
     raise ValueError(message)
 
 
 def _to_json(value: Any, **options: Any) -> str:
-    return json.dumps(value, **options | {"ensure_ascii": False})
+    options["ensure_ascii"] = False
+    return json.dumps(value, **options)
 
 
 class Template:
@@ -48,14 +63,18 @@ class Template:
         )
         jinja.filters["tojson"] = _to_json
         jinja.globals |= {"raise_exception": _refuse, "strftime_now": time.strftime}
+        source = _TRAINING_TAG.sub(lambda m: m[1] + ("if" if m[2] else "if true"), facts.template)
         try:
-            self._template = jinja.from_string(facts.template or _CHATML)
+            self._template = jinja.from_string(source or _CHATML)
         except Exception as error:
             message = f"the chat template of {facts.path} does not parse: {error}"
             raise ModelError("config", message) from None
-        system = {"role": "system", "content": "Orders."}
-        self.has_system = "Orders." in self._trial([system, _ASKED])
-        self.syntax = self._find_syntax()
+        self._opening = ""
+        self._opening = self._find_opening()
+        only_answers = self._opening and "</think>" not in self._opening
+        self.syntax = None if only_answers else self._find_syntax()
+        turns = [_ORDERS, _ASKED, *((_calling(1), _RESULT) if self.syntax else ())]
+        self.has_system = "Orders." in self._trial(turns, _TOOLS if self.syntax else ())
 
     def render(self, turns: Sequence[Json], tools: Sequence[Json] = (), ask: bool = True) -> str:
         """The prompt. With `ask`, it ends where the model's reply begins."""
@@ -66,13 +85,13 @@ class Template:
                 bos_token=self._facts.bos,
                 eos_token=self._facts.eos,
                 enable_thinking=False,
-                **({"tools": tools} if tools else {}),
+                tools=tools or None,
             )
         except Exception as error:  # A template is a program, and can fail in any way.
             message = f"the model's chat template refused the conversation: {error}"
             raise ModelError("request", message) from None
-        if ask and text.rstrip().endswith("<think>"):
-            text += "\n</think>\n\n"
+        if ask:
+            text += "\n</think>\n\n" if text.rstrip().endswith("<think>") else self._opening
         return self._facts.bos + text.removeprefix(self._facts.bos) if self._facts.add_bos else text
 
     def _trial(self, turns: Sequence[Json], tools: Sequence[Json] = (), ask: bool = True) -> str:
@@ -81,28 +100,28 @@ class Template:
         except ModelError:
             return ""
 
+    def _find_opening(self) -> str:
+        """What the model must write before an answer, such as the name of a channel."""
+        answered = self._trial([_ASKED, {"role": "assistant", "content": "Answer."}], ask=False)
+        prompt = self._trial([_ASKED])
+        opening = answered[len(prompt) :].partition("Answer.")[0]
+        return opening if answered.startswith(prompt) and opening.strip() else ""
+
     def _find_syntax(self) -> Syntax | None:
-        properties = {"key": {"type": "integer", "description": "Key."}}
-        schema = {"type": "object", "properties": properties, "required": ["key"]}
-        tools = [function(name, "Purpose.", schema) for name in ("first_tool", "second_tool")]
-        calls = [tool_call("call00001", "first_tool", {"key": 1})]
-        calls.append(tool_call("call00002", "second_tool", {"key": 2}))
-        one, two = ({"role": "assistant", "content": "", "tool_calls": calls[:n]} for n in (1, 2))
-        result = {"role": "tool", "tool_call_id": "call00001", "name": "first_tool"}
-        prompt = self._trial([_ASKED], tools)
-        answered = self._trial([_ASKED, one, result | {"content": "Outcome."}], tools)
+        prompt = self._trial([_ASKED], _TOOLS)
+        answered = self._trial([_ASKED, _calling(1), _RESULT], _TOOLS)
         if "Purpose." not in prompt or "Outcome." not in answered:
             return None
 
-        def written(reply: Json) -> str:
-            text = self._trial([_ASKED, reply], tools, ask=False)
+        def written(calls: int) -> str:
+            text = self._trial([_ASKED, _calling(calls)], _TOOLS, ask=False)
             return text[shared_length(prompt, text) :]
 
-        head, _, rest = written(one).partition("first_tool")
+        head, _, rest = written(1).partition("tool_1")
         middle, in_json, tail = rest.partition('{"key": 1}')
         if not (in_json and head.strip() and middle):
             return None
-        between, several, _ = written(two).partition('{"key": 1}')[2].partition("second_tool")
+        between, several, _ = written(2).partition('{"key": 1}')[2].partition("tool_2")
         head = head.rpartition("</think>")[2].lstrip()
         tags = [each for each in self._facts.control.values() if head.startswith(each)]
         marker = max(tags, key=len) if tags else head.partition("{")[0].strip() or head[:6]

@@ -98,7 +98,8 @@ def _download(repo: str, wanted: str) -> Path:
         return Path(hub.hf_hub_download(repo, file, revision=revision))
 
     try:
-        files = list(_CHECKPOINT) if revision else choose(hub.list_repo_files(repo), wanted, repo)
+        listed = hub.model_info(repo, revision=revision, timeout=30).siblings or ()
+        files = choose([each.rfilename for each in listed], wanted, repo)
         if files[0].endswith(".gguf"):
             return min(map(fetch, files))
         folder = min(map(fetch, files[:-1])).parent

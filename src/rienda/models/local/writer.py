@@ -6,11 +6,15 @@ import random
 import re
 from collections.abc import Callable, Sequence
 
+from rienda.core.messages import Call, Json, ToolSpec
 from rienda.models.base import ModelError
-from rienda.models.local.engine import Engine, Token
-from rienda.models.local.grammar import Grammar
+from rienda.models.local import fallback
+from rienda.models.local.engine import LIKELIEST, Engine, Token
+from rienda.models.local.grammar import Grammar, Syntax
 
 _ESCAPE = re.compile(rb"\\.", re.DOTALL)
+_DOUBT = 0.05
+"""However sure the model is of calling, a clear preference for the decoy outweighs it."""
 _LOOP = 12
 """A run of this many tokens is not written a fourth time: small models get stuck repeating."""
 
@@ -32,30 +36,49 @@ class Writer:
     async def chance_of(self, opening: str) -> float:
         """The probability that the reply begins with that text, in its usual tokens."""
         path, chance = list(self._prompt), 1.0
-        wanted = await self._engine.split(opening)
-        for token in wanted:
-            options = await self._engine.top(path, 40)
-            # The last token may be fused with what follows it.
-            fits = bytes.startswith if token is wanted[-1] else bytes.__eq__
-            found = [o for o in options if fits(o.piece, token.piece)]
-            chance *= sum(math.exp(o.logprob) for o in found or options[-1:])
-            if not found:
-                break
+        *start, last = await self._engine.split(opening)
+        for token in start:
+            chance *= _weight(await self._engine.top(path), token.same)
             path.append(token.id)
-        return min(chance, 1.0)
+        # The last token may be fused with what follows it.
+        options = await self._engine.top(path)
+        return chance * _weight(options, lambda token: token.piece.startswith(last.piece))
 
-    async def prose(self, marker: str, may_call: bool, show: Callable[[str], None]) -> bool:
-        """Write text until the model ends its turn, or announces a call, which returns true."""
-        tag = marker.encode()
+    async def chance_of_call(self, tools: Sequence[ToolSpec], floor: float = 0) -> float:
+        """The probability of a call in the fallback format. Below `floor`, an upper bound will do.
+
+        The odds of opening a call are multiplied by the odds of a real tool against the decoy.
+        """
+        head = await self._engine.split(fallback.SYNTAX.head)
+        first = await self._engine.top(self._prompt)
+        opens = _weight(first, head[0].same)
+        if opens < floor:
+            return opens
+        names = await self._engine.top(self._prompt + [token.id for token in head])
+
+        def weight(among: Sequence[ToolSpec]) -> float:
+            spelt = [f'{tool.name}"'.encode() for tool in among]
+            return _weight(names, lambda t: any(each.startswith(t.piece) for each in spelt))
+
+        odds = opens / max(1 - opens, _DOUBT) * weight(tools) / weight([fallback.DECOY])
+        return min(opens, odds / (1 + odds))
+
+    async def prose(
+        self, marker: str, show: Callable[[str], None], *, at_start: bool, later: bool
+    ) -> bool:
+        """Write text until the model ends its turn, or announces a call, which returns true.
+
+        `at_start` and `later` say where a call is allowed: before any text, and after some.
+        """
         decode = codecs.getincrementaldecoder("utf-8")("replace").decode
-        held = b""  # What may yet turn out to be the marker.
-        safe = 0
+        held: list[Token] = []  # What may yet turn out to be the marker.
+        banned: set[int] = set()
 
         def allowed(token: Token) -> bool:
-            if tag and tag in held + token.piece and (marker[0] != "{" or not self.text):
-                return may_call
+            if not held and token.id in banned:
+                return False
             if token.id in self._control:
-                return bool(self.text or held)
+                return bool(self.text) or token.piece == marker.encode()
             return not _loops(self.tokens, token.id)
 
         def emit(piece: bytes) -> None:
@@ -66,28 +89,37 @@ class Writer:
 
         while True:
             token = await self._choose(allowed)
-            held += token.piece
-            # Bare JSON is a call only at the start: later on, it is a quotation.
-            watched = tag if marker[:1] != "{" or not self.text else b""
-            if watched and watched in held:
-                emit(held.partition(tag)[0].rstrip())
-                del self.tokens[safe:]
-                return True
-            if token.id in self._control:
-                emit(held.removesuffix(token.piece).rstrip())
-                return False
+            held.append(token)
             self.tokens.append(token.id)
-            if not any(held.endswith(watched[:n]) for n in range(1, len(watched))):
-                emit(held)
-                held, safe = b"", len(self.tokens)
+            spelt = b"".join(each.piece for each in held)
+            # Bare JSON is a call only at the start: later on, it is a quotation.
+            tag = b"" if marker.startswith("{") and self.text else marker.encode()
+            if tag and tag in spelt:
+                del self.tokens[-len(held) :]
+                if later if self.text else at_start:
+                    emit(spelt.partition(tag)[0].rstrip())
+                    return True
+                banned.add(held[0].id)
+                held.clear()
+            elif token.id in self._control:
+                emit(spelt.removesuffix(token.piece))
+                return False
+            elif not any(spelt.endswith(tag[:n]) for n in range(1, len(tag))):
+                emit(spelt)
+                held.clear()
+                banned.clear()
 
-    async def json(self, grammar: Grammar, show: Callable[[str], None]) -> None:
-        self.text = (await self.constrained(grammar)).decode()
+    async def calls(self, tools: Sequence[ToolSpec], syntax: Syntax) -> tuple[Call, ...]:
+        self.tokens += [token.id for token in await self._engine.split(syntax.head)]
+        written = await self._constrained(Grammar.for_calls(tools, syntax), syntax.head.encode())
+        return syntax.read(written.decode().removeprefix(syntax.head))
+
+    async def json(self, schema: Json, show: Callable[[str], None]) -> None:
+        self.text = (await self._constrained(Grammar.for_json(schema), b"")).decode()
         show(self.text)
 
-    async def constrained(self, grammar: Grammar) -> bytes:
+    async def _constrained(self, grammar: Grammar, written: bytes) -> bytes:
         """Write what the grammar accepts. What it forces is read in one batch, never decoded."""
-        written = b""
         forced = grammar.advance(b"")
 
         def is_text(token: Token) -> bool:
@@ -120,7 +152,7 @@ class Writer:
         if len(self.tokens) >= self._limit:
             del self.tokens[self._limit :]
             raise OutOfTokens
-        for count in (20, 2000, self._engine.facts.vocabulary):
+        for count in (LIKELIEST, 2000, self._engine.facts.vocabulary):
             options = filter(allowed, await self._engine.top(self._prompt + self.tokens, count))
             if best := next(options, None):
                 if not self._temperature:
@@ -129,6 +161,12 @@ class Writer:
                 weights = [math.exp((t.logprob - best.logprob) / self._temperature) for t in some]
                 return random.choices(some, weights)[0]
         raise ModelError("request", "the model has no token that can continue this reply")
+
+
+def _weight(options: Sequence[Token], wanted: Callable[[Token], bool]) -> float:
+    """The probability of the wanted tokens or, if none is among the options, its upper bound."""
+    found = [token for token in options if wanted(token)] or options[-1:]
+    return min(1.0, max(sum(math.exp(token.logprob) for token in found), 1e-30))
 
 
 def _loops(tokens: Sequence[int], token: int) -> bool:
