@@ -36,11 +36,10 @@ def _show(parts: Iterable[Any]) -> None:
         console.print(part)
 
 
-def _write(path: Path, text: str, mode: str = "w") -> None:
+def _write(path: Path, text: str) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open(mode, encoding="utf-8") as file:
-            file.write(text)
+        path.write_text(text, encoding="utf-8")
     except OSError as error:
         raise ConfigError(f"cannot write {path}: {error.strerror}") from None
 
@@ -146,7 +145,9 @@ def evaluate(
     for path in filter(None, (out, html, junit)):  # Find out before the trials are paid for.
         if suite and path.resolve() == Path(suite).resolve():
             raise ConfigError(f"{path} is the suite: write the results to another file")
-        _write(path, "", "a")
+        if not path.exists():
+            _write(path, "")
+            path.unlink()
     with _working(agent, model, "Trials") as (loaded, advance):
         evaluation = evaluate_sync(
             loaded,

@@ -68,10 +68,8 @@ async def evaluate(agent: Agent, suite: Suite, **options: Unpack[Options]) -> Ev
     )
     _check_names(examiner, cases)
     tell = options.get("on_trial") or (lambda done, total: None)
-    with _kept(options.get("progress"), examiner, cases, options.get("fresh", False)) as (
-        old,
-        keep,
-    ):
+    folder, fresh = options.get("progress"), options.get("fresh", False)
+    with _kept(folder, examiner, cases, fresh) as (old, keep):
         done = {(t.task, t.trial): t for t in old if int(t.trial) <= count and not t.outage}
 
         async def run(job: tuple[Case, int]) -> None:
@@ -82,7 +80,11 @@ async def evaluate(agent: Agent, suite: Suite, **options: Unpack[Options]) -> Ev
         numbers, ready = range(1, count + 1), _with_checks(cases)
         jobs = [(case, n) for n in numbers for case in ready if (case.id, n) not in done]
         tell(len(done), count * len(cases))
-        await each_of(jobs, run, agent.llm, options.get("concurrency"))
+        try:
+            await each_of(jobs, run, agent.llm, options.get("concurrency"))
+        finally:
+            for each in {judge, customer} - {agent.llm}:
+                await each.aclose()
     name = Path(suite).name if isinstance(suite, str | os.PathLike) else ""
     trials = [done[case.id, number] for case in cases for number in numbers]
     return Evaluation(trials, agent.name, agent.llm.name, name)
