@@ -2,15 +2,22 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from postgres_server import postgres, postgres_url  # noqa: F401
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("quick")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--postgres", action="store_true", help="Keep each journal in PostgreSQL.")
+
+
 @pytest.fixture(autouse=True)
-def own_journal(tmp_path, monkeypatch):
+def own_journal(request, tmp_path, monkeypatch):
     """No test touches the user's journal or reaches a model that they configured."""
     monkeypatch.setenv("RIENDA_JOURNAL", str(tmp_path / "journal.db"))
+    if request.config.getoption("--postgres"):
+        monkeypatch.setenv("RIENDA_JOURNAL", request.getfixturevalue("postgres_url"))
     for name in ("RIENDA_MODEL", "RIENDA_AUDIT_KEY", "RIENDA_TEMPORAL"):
         monkeypatch.delenv(name, raising=False)
 

@@ -3,8 +3,10 @@
 import os
 import threading
 import weakref
+from importlib.util import find_spec
 from pathlib import Path
 
+from rienda.errors import ConfigError
 from rienda.journal.store import Journal, RunInfo
 
 __all__ = ["Journal", "RunInfo", "open_journal"]
@@ -24,6 +26,17 @@ def locate(target: str | os.PathLike[str] | None = None) -> str:
     return str(platformdirs.user_data_path("rienda", appauthor=False) / "journal.db")
 
 
+def _remote(url: str, key: str) -> Journal:
+    scheme, _, rest = url.strip().partition("://")
+    if scheme.lower().partition("+")[0] not in ("postgresql", "postgres"):  # `+` is SQLAlchemy's.
+        raise ConfigError("a journal is a file's path, :memory: or a postgresql:// URL")
+    if not find_spec("psycopg"):
+        raise ConfigError("a PostgreSQL journal needs an extra: pip install 'rienda[postgres]'")
+    from rienda.journal.postgres import PostgresJournal
+
+    return PostgresJournal(f"postgresql://{rest}", key)
+
+
 def open_journal(target: Target = None) -> Journal:
     """Open a journal, or share the one that this process has open. Each `:memory:` is new."""
     from rienda.journal.sqlite import SqliteJournal
@@ -33,6 +46,9 @@ def open_journal(target: Target = None) -> Journal:
     place, key = locate(target), os.environ.get("RIENDA_AUDIT_KEY", "")
     if place == ":memory:":
         return SqliteJournal(None, key)
+    if "://" in place:
+        with _opening:
+            return _open.get((place, key)) or _open.setdefault((place, key), _remote(place, key))
     path = Path(place).expanduser().resolve()
     with _opening:
         journal = _open.get((str(path), key))

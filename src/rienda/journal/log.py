@@ -160,6 +160,7 @@ class Log:
         index, listed = self._index(), tuple(state.pending)
         if index != self._indexed or listed != self._listed:
             change.info = self._info(index[1])
+            change.stirs = bool(self.number) and not self._driver and not state.driver
             change.opened = [each for each in shown(state) if each.id not in self._listed]
             change.closed = [name for name in self._listed if name not in state.pending]
         self.number = self.journal.commit(change)

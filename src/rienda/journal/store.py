@@ -79,6 +79,8 @@ class Change(msgspec.Struct):
     opened: Sequence[Pending] = ()
     closed: Sequence[str] = ()
     moves: Sequence[tuple[str, tuple[Charge, ...]]] = ()
+    stirs: bool = False
+    """It changes what a run with no driver needs, as a decision or a cancellation does."""
 
 
 class Taken(Exception):
@@ -134,6 +136,9 @@ class Journal(ABC):
     @abstractmethod
     def lock_accounts(self, sql: Sql, accounts: Iterable[str]) -> None:
         """Keep other transactions off those accounts until this one ends."""
+
+    def announce(self, sql: Sql, number: int, change: Change) -> None:  # noqa: B027
+        """Tell listeners of this change if it commits, unless they poll."""
 
     @abstractmethod
     def close(self) -> None:
@@ -200,6 +205,7 @@ class Journal(ABC):
                 else:
                     self.lock_accounts(sql, (r[0] for r in ledger.accounts_of(sql, number, call)))
                     ledger.refund(sql, number, call)
+            self.announce(sql, number, change)
         return number
 
     def select(self, query: str, *parameters: Any) -> list[Any]:
@@ -259,10 +265,17 @@ class Journal(ABC):
         cut = "" if limit is None else f" LIMIT {max(0, int(limit))}"
         return self.find(f"{where} ORDER BY number DESC{cut}", *given.values())
 
-    def due(self) -> list[RunInfo]:
+    def due(self, agent: str | None = None) -> list[RunInfo]:
         """Top-level runs that need a driver now, or have one: unfinished, decided or expired."""
         due = "id IN (SELECT coalesce(root, id) FROM runs WHERE due <= ?)"
-        return self.find(f"{due} AND status IN ('running', 'waiting') ORDER BY number", self.now())
+        live = "status IN ('running', 'waiting') AND agent = coalesce(?, agent)"
+        return self.find(f"{due} AND {live} ORDER BY number", self.now(), agent)
+
+    def due_at(self, run: str) -> float | None:
+        """From when a driver would have work in an unfinished run or in its sub-agents' runs."""
+        at: float | None
+        [(at,)] = self.select("SELECT min(due) FROM runs WHERE id = ? OR root = ?", run, run)
+        return at
 
     def pending(
         self, *, root: str | None = None, agent: str | None = None, limit: int | None = None

@@ -52,6 +52,7 @@ class Driver:
         self.memo: tuple[object, dict[object, Any]] = (None, {})
         self._offer: tuple[Toolbox, Needs, Offer] | None = None
         self._task: asyncio.Task[Any] | None = None
+        self._since = 0
         self._interrupted = False
         self._stored: list[e.Entry] = []
         self._watchers = [*dict.fromkeys(w for d in (self, *self.above) for w in d.setup.watchers)]
@@ -65,14 +66,19 @@ class Driver:
     async def drive(self, takeover: bool = False) -> None:
         """Take the run, and work until it ends or waits."""
         async with self._holding(takeover):
+            behind = False
             while self.state.driver == self.name:
                 try:
-                    await self._perform(next_step(self.state, self.setup.answer_style))
+                    if behind:
+                        await self.write()
+                        await self.journal.call(self.log.reload)
+                        behind = False
+                    else:
+                        await self._perform(next_step(self.state, self.setup.answer_style))
                 except asyncio.CancelledError:
                     if not self._was_interrupted():
                         raise
-                    await self.write()
-                    await self.journal.call(self.log.reload)
+                    behind = True
 
     async def _perform(self, step: NextStep) -> None:
         if self.options.handover and self.options.handover.is_set():
@@ -104,8 +110,8 @@ class Driver:
         try:
             try:
                 await journal.call(self.log.update, partial(self._claim, takeover=takeover))
-                self._task = asyncio.current_task()
                 await self.write()
+                self._task, self._since = asyncio.current_task(), self.state.seq
                 yield
             except (JournalError, GeneratorExit):
                 raise
@@ -155,7 +161,11 @@ class Driver:
                 event = entry.event
                 taken = isinstance(event, e.Claimed) and event.driver != self.name
                 if (taken or isinstance(event, e.CancelAsked)) and not loop.is_closed():
-                    loop.call_soon_threadsafe(self._interrupt)
+                    loop.call_soon_threadsafe(self._heard, entry.seq)
+
+    def _heard(self, seq: int) -> None:
+        if seq > self._since:  # A slow report may be of what preceded this driver's claim.
+            self._interrupt()
 
     def _interrupt(self) -> None:
         if self._task and not self._interrupted:
@@ -169,7 +179,7 @@ class Driver:
     async def write(self, *events: e.Event) -> bool:
         """Store what is staged, and these events. See `Log.write` for what False means."""
         try:
-            stored = await self.journal.call(self.log.write, *events)
+            stored = await self.journal.call(self._append, events)
         finally:
             while self._stored:
                 entry = self._stored.pop(0)
@@ -177,6 +187,10 @@ class Driver:
         if not stored and self.state.ending and asyncio.current_task() is not self._task:
             self._interrupt()  # One of several parallel calls was first to hear of a cancellation.
         return stored
+
+    def _append(self, events: tuple[e.Event, ...]) -> bool:
+        with self.log.lock:  # A parallel call's write may just have found the run taken.
+            return (not events or self.state.driver == self.name) and self.log.write(*events)
 
     def show(self, entry: e.Entry, *watchers: Watcher) -> None:
         for watcher in filter(None, (self.options.on_event, *watchers)):
