@@ -16,7 +16,7 @@ from rienda.core.pending import Decision, Pending
 from rienda.core.plan import Plan
 from rienda.core.policy import Declarations, Limits
 from rienda.core.routes import Route
-from rienda.errors import ConfigError
+from rienda.errors import ConfigError, RiendaError
 from rienda.journal import Target
 from rienda.loop.delegate import delegate
 from rienda.loop.skills import Skill, load_skills
@@ -36,7 +36,7 @@ _DEFAULT_BUDGET = 100_000
 
 @dataclass(frozen=True, eq=False)
 class Setup:
-    model: str | Model | Sequence[str | Model] | None = None
+    model: models.Choice | Sequence[models.Choice] | None = None
     """`provider:name`, a `Model`, or a list of fallbacks. Default: RIENDA_MODEL or local."""
     _: KW_ONLY
     name: str = "agent"
@@ -50,7 +50,9 @@ class Setup:
     """Declarations by tool name or pattern, laid over those that the tools carry."""
     rules: Sequence[Rule] = ()
     limits: Limits = field(default_factory=Limits)
-    journal: Target = None
+    journal: Target = field(default=None, repr=False)  # A URL may hold a password.
+    workers: str | None = None
+    """Temporal's `host:port`, if workers drive its runs. Default: RIENDA_TEMPORAL; "" for none."""
     output: Any = None
     answer_style: str = ""
     """An instruction for the final answer alone, at the price of one more request."""
@@ -86,6 +88,10 @@ class Setup:
     @cached_property
     def llm(self) -> Model:
         return models.model(self.model or models.default_name())
+
+    @property
+    def workers_address(self) -> str:
+        return os.environ.get("RIENDA_TEMPORAL", "") if self.workers is None else self.workers
 
     @cached_property
     def output_type(self) -> "OutputType | None":
@@ -130,7 +136,12 @@ class Setup:
     async def toolbox(self) -> Toolbox:
         """The tools as they are now. Servers start, together, on first use."""
         toolsets = self._toolsets
-        lists = await asyncio.gather(*(each.tools() for each in toolsets)) if toolsets else []
+        try:
+            lists = await asyncio.gather(*(each.tools() for each in toolsets)) if toolsets else []
+        except RiendaError:
+            if "_latest" not in vars(self):  # The agent cannot start, so it needs none of them.
+                await asyncio.gather(*(each.aclose() for each in toolsets))
+            raise
         return self._toolbox_for(lists)
 
     def _toolbox_for(self, lists: list[Sequence[Tool]]) -> Toolbox:
