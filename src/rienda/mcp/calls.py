@@ -13,12 +13,15 @@ from rienda.mcp.endpoint import McpError
 class Host(Protocol):
     """The MCP client on whose behalf rienda calls a server, when it stands between the two."""
 
-    capabilities: Json
     log_level: str | None
     unprompted: Json | None
     """`inputResponses` that it sent before it was asked."""
     result: Json | None
-    """Set to the server's result as it came, for passing on."""
+    error: Json | None
+    """One of these two is set to the server's answer as it came, for passing on."""
+
+    @property
+    def capabilities(self) -> Json: ...
 
     async def ask(self, requests: dict[str, Json]) -> dict[str, Json]:
         """Its responses to elicitation, sampling or roots requests, under the same keys."""

@@ -177,8 +177,15 @@ class McpServer:
                 if extra:  # Earlier rounds did reach the server.
                     raise McpError(str(error)) from None
                 raise
+            except Refused as refusal:
+                if call.host:
+                    call.host.error = refusal.error
+                raise
 
-        return await on_shared_loop(Exchange(self.name, send, context).result())
+        result = await on_shared_loop(Exchange(self.name, send, context).result())
+        if host := current_host.get():
+            host.result = result
+        return result
 
     @functools.cached_property
     def _pins(self) -> Pins:
@@ -210,7 +217,7 @@ class McpServer:
                     schema_parser(each["inputSchema"]),
                     functools.partial(resource_tools.invoke, self, name)
                     if name in added
-                    else _Invoke(self, each),
+                    else RemoteCall(self, each),
                     aliases=(qualified[name], name, f"{self.name}.{name}"),
                 )
                 for name, each in offered.items()
@@ -236,7 +243,7 @@ class McpServer:
         )
 
 
-class _Invoke:
+class RemoteCall:
     """A `Tool.invoke` that calls one definition of a tool."""
 
     def __init__(self, server: McpServer, definition: Json) -> None:
@@ -262,9 +269,9 @@ class _Invoke:
                 self._check(output.structured)
             except InvalidArguments as error:
                 note = f"The tool ran, but its result does not fit its output schema: {error}"
+                if host := current_host.get():
+                    host.result = None
                 return dataclasses.replace(output, text=f"{note}\n{output.text}", error=True)
-        if host := current_host.get():
-            host.result = result
         return output
 
 

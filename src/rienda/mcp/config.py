@@ -35,7 +35,7 @@ def load_servers(
 ) -> list[McpServer]:
     """The servers of a host's config file, not yet started.
 
-    `keywords` go to every `McpServer`, unless its entry in the file sets the same one. `inputs`
+    `keywords` go to every `McpServer`, and its entry in the file is laid over them. `inputs`
     gives the values of VS Code's `${input:id}`.
     """
     file = Path(path).expanduser()
@@ -45,7 +45,10 @@ def load_servers(
     for name, entry in _entries(document, file).items():
         try:
             if not typed(entry, Json, "its entry").get("disabled"):
-                servers.append(McpServer(name=name, **keywords | _keywords(entry, variables)))
+                own = _keywords(entry, variables)
+                for key in own.keys() & keywords.keys() & {"effects", "declare"}:
+                    own[key] = {**keywords[key], **typed(own[key], Json, key)}
+                servers.append(McpServer(name=name, **keywords | own))
         except ConfigError as error:
             cause = str(error).removeprefix(f"MCP server {name!r}").lstrip(",: ")
             raise ConfigError(f"{file}, server {name!r}: {cause}") from None

@@ -92,8 +92,12 @@ class Connection:
         if not self.board.calls:
             self._closing.set()
 
-    async def close(self) -> None:
+    async def close(self, patience: float = 0) -> None:
+        """Calls that are at work get `patience` seconds to end, so that no outcome is lost."""
         if self._pid == os.getpid():
+            if patience and not all(call.asking for call in self.board.calls):
+                self.retire()
+                await asyncio.wait([self._task], timeout=patience)
             self._closing.set()
             if self._deadline and not self._deadline.expired():
                 self._deadline.reschedule(0)
@@ -223,7 +227,7 @@ class Connection:
                 listener.cancel()
         else:
             await self.request("resources/subscribe", {"uri": uri})
-            yield
+            yield  # Never undone, since others may watch it too. Stray updates are harmless.
 
     async def refresh(self) -> None:
         async with self._listing:
@@ -304,7 +308,8 @@ class Connection:
         else:
             why = str(error.__cause__ or "") or str(error) or type(error).__name__
         if status and status >= 400:
-            why += f" (HTTP {status}{': set headers or oauth' if status == 401 else ''})"
+            unsigned = status == 401 and not self._endpoint.oauth
+            why += f" (HTTP {status}{': set headers or oauth' if unsigned else ''})"
         process = self._process
         gone = not self._started.done() or isinstance(error, ConnectionClosedError)
         return f"{why}.{await process.last_words() if gone and process and process.child else ''}"

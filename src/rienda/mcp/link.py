@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from rienda.mcp.connection import Connection
 
 MAX_SESSIONS = 64
+FINISH_SECONDS = 10
 
 
 class Link:
@@ -27,6 +28,10 @@ class Link:
     @property
     def shared(self) -> "Connection | None":
         return self._connections.get(())
+
+    @property
+    def up(self) -> bool:
+        return self.shared is not None and self.shared.usable
 
     async def connect(self, headers: dict[str, str] | None = None) -> "Connection":
         """A started connection whose list of tools is current."""
@@ -106,4 +111,4 @@ class Link:
 
     async def close(self) -> None:
         connections, self._connections = self._connections, {}
-        await asyncio.gather(*(each.close() for each in connections.values()))
+        await asyncio.gather(*(each.close(FINISH_SECONDS) for each in connections.values()))

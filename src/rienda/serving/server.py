@@ -1,0 +1,165 @@
+"""An agent's tools as an MCP server. Each call is a run of its own, through the agent's gate."""
+
+import functools
+import itertools
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+import mcp_types as types
+from mcp import MCPError
+from mcp.server import NotificationOptions, Server
+
+from rienda.agent import Agent
+from rienda.background import on_shared_loop
+from rienda.core import events as e
+from rienda.core.messages import Json
+from rienda.errors import Conflict, RiendaError, nearest
+from rienda.loop.starting import new_id
+from rienda.mcp.client import McpServer
+from rienda.mcp.session import VERSION
+from rienda.run import Run
+from rienda.serving import approvals, listeners, wording
+from rienda.serving.audience import Audience
+from rienda.serving.caller import Caller, Desk, Request
+from rienda.serving.sessions import session_owing
+from rienda.tools import Tool
+
+_UNNAMED = "mcp-"
+
+
+class _Announcing(Server[Any]):
+    def create_initialization_options(self, *_: Any, **__: Any) -> Any:
+        return super().create_initialization_options(NotificationOptions(True, True, True))
+
+
+class AgentServer:
+    """Offers the agent's tools or, `as_tool`, one tool that hands the agent a task.
+
+    Every call is in one `session`, which carries the trust state and per-run caps. Unless it is
+    named, it lasts as long as this object. Without `elicit`, no decision is taken at the host.
+    """
+
+    def __init__(
+        self, agent: Agent, *, as_tool: bool = False, session: str = "", elicit: bool = True
+    ) -> None:
+        self.name = agent.name
+        self.servers = [each for each in agent.sources if isinstance(each, McpServer)]
+        self.agent = _delegating_to(agent) if as_tool else agent
+        self._session = session or _UNNAMED + new_id()
+        self._elicit = elicit
+        self._desk, self._audience = Desk(), Audience()
+        self.sdk: Server[Any] = _Announcing(self.name, version=VERSION)
+        self._on("tools/list", types.PaginatedRequestParams, self._list_tools)
+        self._on("tools/call", types.CallToolRequestParams, self._call_tool)
+        listen = self._audience.listen
+        self._on("subscriptions/listen", types.SubscriptionsListenRequestParams, listen)
+        self.sdk.add_notification_handler(
+            "notifications/initialized", types.NotificationParams, self._audience.join
+        )
+        for server in self.servers:
+            server.link.listeners.append(self._announce)
+
+    async def stdio(self) -> None:
+        """Serve on standard input and output until the host closes them."""
+        await on_shared_loop(self._serve(lambda: listeners.over_stdio(self.sdk)))
+
+    async def http(
+        self, port: int, token: str, started: Callable[[str], object] = lambda url: None
+    ) -> None:
+        """Serve on loopback until cancelled. `started` gets the URL; port 0 picks a free one."""
+        app = listeners.http_app(self.sdk, token)
+
+        async def listen() -> None:
+            with listeners.bind(port) as listener:
+                started(f"http://127.0.0.1:{listener.getsockname()[1]}/mcp")
+                await listeners.over_http(app, listener)
+
+        await on_shared_loop(self._serve(listen))
+
+    async def _serve(self, listen: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        try:
+            await self._start()
+            await listen()
+        finally:
+            await self.agent.aclose()
+
+    async def _start(self) -> None:
+        """Fail now, where the host shows it, and not at the first call."""
+        await self.agent.store.call(self.agent.pending)
+        await self._tools()
+
+    def _on(self, method: str, params: type[Any], handler: Callable[[Request, Any], Any]) -> None:
+        async def handle(request: Request, given: Any) -> Any:
+            try:
+                return await handler(request, given)
+            except RiendaError as error:
+                raise MCPError(types.INTERNAL_ERROR, str(error)) from None
+
+        self.sdk.add_request_handler(method, params, handle)
+
+    def _announce(self, notification: Json) -> None:
+        if notification["method"] == "notifications/tools/list_changed":
+            self._audience.announce(notification)
+
+    async def _tools(self) -> dict[str, Tool]:
+        return (await self.agent.toolbox()).tools
+
+    async def _definition(self, tool: Tool) -> Json:
+        return await wording.definition(tool)
+
+    async def _list_tools(self, request: Request, params: object) -> Json:
+        tools = [await self._definition(each) for each in (await self._tools()).values()]
+        return wording.complete({"tools": tools}, cached=True)
+
+    async def _call_tool(self, request: Request, params: types.CallToolRequestParams) -> Json:
+        tools = await self._tools()
+        if params.name not in tools:
+            unknown = f"There is no tool {params.name!r}. {nearest(params.name, tools)}"
+            raise MCPError(types.INVALID_PARAMS, unknown)
+
+        async def work(caller: Caller) -> Json:
+            try:
+                run = await self._through_gate(caller, tools[params.name], params.arguments or {})
+            except Conflict:
+                return wording.complete(
+                    wording.failure("Not run: an identical call has not finished yet.")
+                )
+            return wording.complete(self._result(caller, run))
+
+        return await self._desk.attend(request, self._audience.log_level(request), work)
+
+    def _result(self, caller: Caller, run: Run) -> Json:
+        return wording.result(run)
+
+    async def _through_gate(self, caller: Caller, tool: Tool, arguments: Json) -> Run:
+        agent, earlier = self.agent, None
+        plain_read = tool.policy.level == "auto" and await wording.effect(tool) == "read"
+        if not plain_read and self._session.startswith(_UNNAMED):
+            earlier = await agent.store.call(session_owing, agent, _UNNAMED, tool.name, arguments)
+        return await agent.call(
+            tool.name,
+            arguments,
+            session=earlier or self._session,
+            by=caller.name,
+            approver=functools.partial(approvals.elicit, caller) if self._elicit else None,
+            on_event=self._watcher(caller),
+        )
+
+    def _watcher(self, caller: Caller) -> Callable[[e.Entry], None] | None:
+        counter = itertools.count(1)
+
+        def watch(entry: e.Entry) -> None:
+            if isinstance(entry.event, e.Progress):
+                self._audience.spawn(caller.progress(next(counter), None, entry.event.text))
+
+        return watch
+
+
+def _delegating_to(agent: Agent) -> Agent:
+    return Agent(
+        agent.model,
+        name=f"{agent.name[:60]}-mcp",
+        tools=[agent],
+        limits=agent.limits,
+        journal=agent.journal,
+    )

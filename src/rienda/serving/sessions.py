@@ -1,0 +1,18 @@
+"""Finding a call that an earlier process left unfinished."""
+
+from rienda.agent import Agent
+from rienda.core.gate import fingerprint
+from rienda.core.messages import Json
+
+
+def session_owing(agent: Agent, prefix: str, tool: str, arguments: Json) -> str | None:
+    """The session, among those with this prefix, that still owes the outcome of this very call.
+
+    Hosts restart their servers. A call that was left waiting, or cut off by a crash, must be taken
+    up in the session that it began in, or its repeat would be a second call.
+    """
+    for info in agent.store.find("ticket > ''"):
+        ours = info.conversation.startswith(f"{agent.name}/{prefix}")
+        if ours and info.ticket == fingerprint(f"{info.conversation}/{tool}", arguments):
+            return info.conversation.removeprefix(f"{agent.name}/")
+    return None

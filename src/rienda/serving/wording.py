@@ -1,0 +1,69 @@
+"""Tools and their results, in MCP's terms."""
+
+import base64
+
+from mcp_types import SERVER_INFO_META_KEY
+
+from rienda.core.messages import Json, Media
+from rienda.loop.delegate import Delegate
+from rienda.run import Run
+from rienda.serving.approvals import instructions
+from rienda.tools import Tool
+
+_BY_EFFECT: dict[str | None, Json] = {
+    "read": {"readOnlyHint": True},
+    "outbound": {"readOnlyHint": True, "openWorldHint": True},
+    "write": {"readOnlyHint": False, "destructiveHint": False},
+    "irreversible": {"readOnlyHint": False, "destructiveHint": True},
+}
+
+
+async def effect(tool: Tool) -> str:
+    """A sub-agent can do the worst that its tools can."""
+    if not isinstance(tool, Delegate):
+        return tool.policy.effect or "irreversible"
+    effects = [await effect(each) for each in (await tool.agent.toolbox()).tools.values()]
+    return max(effects, key=list(_BY_EFFECT).index, default="read")
+
+
+async def definition(tool: Tool) -> Json:
+    hints = _BY_EFFECT[await effect(tool)]
+    return {
+        "name": tool.name,
+        "description": tool.spec.description,
+        "inputSchema": {"type": "object"} | tool.spec.parameters,
+        "annotations": hints | {"idempotentHint": True} if tool.policy.idempotent else hints,
+    }
+
+
+def complete(result: Json, cached: bool = False) -> Json:
+    """A result that suits every revision: the SDK drops the fields that an older one lacks."""
+    hints = {"ttlMs": 0, "cacheScope": "private"} if cached else {}
+    meta = {k: v for k, v in result.get("_meta", {}).items() if k != SERVER_INFO_META_KEY}
+    fields = {key: value for key, value in result.items() if key != "_meta"}
+    return fields | hints | {"resultType": "complete"} | ({"_meta": meta} if meta else {})
+
+
+def failure(text: str) -> Json:
+    return {"content": [{"type": "text", "text": text}], "isError": True}
+
+
+def result(run: Run) -> Json:
+    """What the journal holds of a direct call."""
+    if run.pending:
+        return failure("\n\n".join(map(instructions, run.pending)))
+    call = run.calls[0]
+    text = call.result or ("" if call.status == "done" else run.reason)
+    content = [{"type": "text", "text": text}] if text or not call.media else []
+    return {
+        "content": [*content, *map(_block, call.media)],
+        "isError": call.status not in ("done", "happened"),
+    } | ({"structuredContent": call.structured} if isinstance(call.structured, dict) else {})
+
+
+def _block(media: Media) -> Json:
+    kind, data = media.mime.partition("/")[0], base64.b64encode(media.data).decode()
+    if kind in ("image", "audio"):
+        return {"type": kind, "mimeType": media.mime, "data": data}
+    uri = media.name if ":" in media.name else f"attachment:{media.name}"
+    return {"type": "resource", "resource": {"uri": uri, "mimeType": media.mime, "blob": data}}

@@ -1,0 +1,1 @@
+from mcp_support.servers import own_data_folder  # noqa: F401
