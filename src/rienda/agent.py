@@ -4,9 +4,10 @@ import asyncio
 import contextlib
 import dataclasses
 import functools
+import importlib
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from typing import Any, Concatenate, ParamSpec, Self, TypedDict, TypeVar, Unpack
+from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypedDict, TypeVar, Unpack
 
 from rienda.background import block_on, in_thread
 from rienda.core import events as e
@@ -59,6 +60,13 @@ class Starting(TypedDict, total=False):
 
 class Running(Starting, Driving, total=False):
     pass
+
+
+class _Dispatcher(Protocol):
+    """Has workers drive one run."""
+
+    async def submit(self) -> None: ...
+    async def drive(self) -> None: ...
 
 
 def _blocking(
@@ -116,10 +124,11 @@ class Agent(Setup, Desk):
         return Stream(start)
 
     async def submit(self, task: str, **options: Unpack[Running]) -> Run:
-        """Store a new run without driving it. `resume` does that, in any process."""
+        """Store a new run and return. Workers drive it, or else `resume` does, in any process."""
         _known(options, Running)
         log = await self._begin(task, options)
-        await self.store.call(log.write)
+        dispatcher = self._dispatcher(log, Options(options.get("deps")))
+        await (dispatcher.submit() if dispatcher else self.store.call(log.write))
         return Run(self.store, log.state)
 
     async def resume(
@@ -245,7 +254,10 @@ class Agent(Setup, Desk):
             if not log.state.ended or await store.call(_may_reopen, log):
                 if not log.state.started.modelless:
                     starting.check_priced(self)
-                await Driver(self, await self.toolbox(), log, options).drive(takeover)
+                if dispatcher := self._dispatcher(log, options):
+                    await dispatcher.drive()
+                else:
+                    await Driver(self, await self.toolbox(), log, options).drive(takeover)
             run = Run(store, log.state, parse)
             if run.status != "waiting":
                 return run
@@ -254,6 +266,15 @@ class Agent(Setup, Desk):
                 return run
             await store.call(log.reload)
             takeover = False
+
+    def _dispatcher(self, log: Log, options: Options) -> _Dispatcher | None:
+        """A direct call stays in this process, as does a run that no other could read."""
+        address = self.workers_address
+        if not address or log.state.started.ticket or log.journal.name == ":memory:":
+            return None
+        above = importlib.import_module("rienda.temporal.dispatch")
+        dispatcher: _Dispatcher = above.Dispatcher(address, self, log, options)
+        return dispatcher
 
     async def _put(self, approver: Approver, pending: Pending) -> bool:
         """Put a decision to the approver, and say whether it has been taken."""

@@ -54,7 +54,7 @@ class Address:
                 "and percent-encode any @ / or % in the password"
             )
         self.name = f"postgresql://{user}{'@' * bool(user)}{host}{':' * bool(port)}{port}/{name}"
-        self._settings = _DEFAULTS | given | {"client_encoding": "UTF8"}
+        self._settings: dict[str, Any] = _DEFAULTS | given | {"client_encoding": "UTF8"}
 
     def connect(self) -> Connection:
         connection = psycopg.connect(

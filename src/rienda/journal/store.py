@@ -273,8 +273,8 @@ class Journal(ABC):
 
     def due_at(self, run: str) -> float | None:
         """From when a driver would have work in an unfinished run or in its sub-agents' runs."""
-        at: float | None
-        [(at,)] = self.select("SELECT min(due) FROM runs WHERE id = ? OR root = ?", run, run)
+        query = "SELECT min(due) FROM runs WHERE id = ? OR root = ?"
+        at: float | None = self.select(query, run, run)[0][0]
         return at
 
     def pending(
