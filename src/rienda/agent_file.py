@@ -28,7 +28,7 @@ _Number = int | float | str
 _TOP = {
     "name": str,
     "description": str,
-    "model": _Names,
+    "model": str | Json | list[str | Json],
     "model_settings": Json,
     "instructions": str,
     "answer_style": str,
@@ -227,6 +227,7 @@ def _agent(given: Json, path: Path) -> Agent:
         top[key] = load_object(top[key], folder)
     if "journal" in top:
         top["journal"] = _place(top["journal"], folder)
+    top["model"] = _expanded(top.get("model"))
     if settings := _expanded(top.pop("model_settings", {})):
         with _at("[model_settings]"):
             top["model"] = models.model(top.get("model") or models.default_name(), **settings)

@@ -1,3 +1,4 @@
+import asyncio
 import threading
 import time
 from decimal import Decimal
@@ -192,8 +193,6 @@ def test_a_timeout_is_unknown_and_the_late_result_settles_it():
 
 
 def test_a_late_result_is_kept_after_the_callers_event_loop_has_closed():
-    import asyncio
-
     transfer, _, release = slow_payment()
     agent = Agent(ScriptedModel(pay(1)), tools=[transfer])
     run = asyncio.run(agent.run("go"))

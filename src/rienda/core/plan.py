@@ -1,6 +1,6 @@
 """Plans, and what an accepted one grants."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -30,7 +30,8 @@ class Plan(Value, frozen=True):
 def From(step: int, path: str = "") -> Json:
     """Binds an argument to an earlier step's result, or to a dotted path in it.
 
-    Steps count from 1. In a path, `*` stands for any item of a list.
+    Steps count from 1. In a path, `*` stands for any item of a list. Arguments bound to the same
+    list, or to the same step's results, must come from the same item of it.
     """
     return {"$from": step, "path": path}
 
@@ -39,17 +40,44 @@ def is_bound(value: Any) -> bool:
     return isinstance(value, dict) and "$from" in value
 
 
-def _descend(values: list[Any], part: str) -> list[Any]:
-    found = []
-    for value in values:
-        if isinstance(value, dict) and part in value:
-            found.append(value[part])
-        elif isinstance(value, list):
-            found += [item for index, item in enumerate(value) if part in ("*", str(index))]
-    return found
+Path = tuple[str, ...]
+
+
+def _path(binding: Json) -> Path:
+    """Where a binding points in `Contract._results`."""
+    path = binding.get("path", "")
+    inside = ("json", *filter(None, path.split("."))) if path else ("text",)
+    return (str(binding["$from"]), "*", *inside)
+
+
+def _descend(value: Any, part: str) -> list[Any]:
+    if isinstance(value, list):
+        return [item for index, item in enumerate(value) if part in ("*", str(index))]
+    return [value[part]] if isinstance(value, dict) and part in value else []
+
+
+def _pick(value: Any, paths: dict[str, Path], fits: Callable[[Json], bool]) -> Json | None:
+    """A fitting value for each name. Paths that start alike go through the same items."""
+    picked = {name: value for name, path in paths.items() if not path}
+    if picked and not fits(picked):
+        return None
+    for part in {path[0] for path in paths.values() if path}:
+        rest = {name: path[1:] for name, path in paths.items() if path[:1] == (part,)}
+        tries = (_pick(item, rest, fits) for item in _descend(value, part))
+        if (found := next(filter(None, tries), None)) is None:
+            return None
+        picked |= found
+    return picked
 
 
 _decode = msgspec.json.Decoder(float_hook=str).decode  # Keeps every digit of an amount.
+
+
+def _forms(text: str) -> Json:
+    try:
+        return {"text": text, "json": _decode(text)}
+    except (ValueError, RecursionError):
+        return {"text": text}
 
 
 @dataclass
@@ -100,37 +128,43 @@ class Contract:
             lines.append(f"{number}. [{now.mark}] {step.description}{call}{goal}")
         return "\n".join(lines)
 
+    def _results(self, bindings: Iterable[Json], trusted_only: bool) -> Json:
+        """By step, each result of the steps that those bindings name, as text and as JSON."""
+        return {
+            str(step): [
+                _forms(text)
+                for text, trusted in self.progress[step - 1].results
+                if trusted or not trusted_only
+            ]
+            for step in {binding["$from"] for binding in bindings}
+        }
+
     def values(self, binding: Json, *, trusted_only: bool) -> list[Any]:
         """What a bound argument may be, given the results so far."""
-        values = []
-        for text, trusted in self.progress[binding["$from"] - 1].results:
-            if trusted or not trusted_only:
-                try:
-                    values.append(_decode(text) if binding.get("path") else text)
-                except (ValueError, RecursionError):
-                    continue
-        for part in filter(None, binding.get("path", "").split(".")):
-            values = _descend(values, part)
+        values = [self._results([binding], trusted_only)]
+        for part in _path(binding):
+            values = [item for value in values for item in _descend(value, part)]
         return values
 
     def match(self, tool: str, definition: str, arguments: Json, identify: Fingerprint) -> Match:
         """The step that grants the call or, failing that, one that the call agrees with."""
         mine, best = identify(arguments), NO_MATCH
+
+        def fits(values: Json) -> bool:
+            return mine is not None and identify(arguments | values) == mine
+
         for number, (step, now) in enumerate(zip(self.plan.steps, self.progress, strict=True), 1):
             if step.tool != tool or len(now.calls) >= step.times or now.mark == "dropped":
                 continue
             fixed = {name: value for name, value in step.arguments.items() if not is_bound(value)}
-            if mine is None or identify(arguments | fixed) != mine:
+            if not fits(fixed):
                 continue
-            expected = dict(fixed)
-            for name in step.arguments.keys() - fixed.keys():
-                for value in self.values(step.arguments[name], trusted_only=True):
-                    if identify(arguments | {name: value}) == mine:
-                        expected[name] = value
-                        break
-            complete = len(expected) == len(step.arguments) and identify(expected) == mine
+            bound = {name: value for name, value in step.arguments.items() if name not in fixed}
+            paths = {name: _path(binding) for name, binding in bound.items()}
+            picked = _pick(self._results(bound.values(), trusted_only=True), paths, fits)
+            complete = picked is not None and identify(fixed | picked) == mine
             if complete and self.definitions.get(tool) == definition:
-                return Match(number, True, self.person if expected == step.arguments else "")
+                return Match(number, True, "" if bound else self.person)
             best = best if best.step else Match(number)
         return best
 

@@ -58,6 +58,11 @@ def next_step(state: State, answer_style: str = "") -> NextStep:
     if contract and flowing:
         return _next_in_flow(state, contract)
     if state.started.modelless:
+        failed = [
+            c.tool for c in state.calls if c.undoing and c.outcome not in ("done", "happened")
+        ]
+        if failed:
+            return e.RunEnded("stopped", f"some undos did not succeed: {', '.join(failed)}")
         last = state.calls[-1].finished if state.calls else None
         return e.RunEnded("done", output=last.text if last and state.contract else "")
     if state.history.inbox:

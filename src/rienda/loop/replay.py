@@ -56,19 +56,21 @@ async def _replay(
         await setup.toolbox(),
     )
     driver = parent.child(setup, toolbox, log) if parent else Driver(setup, toolbox, log, options)
-    state, spent = log.state, defaultdict[str, Decimal](Decimal)
+    state = log.state
+    charges: dict[str, tuple[e.Charge, ...]] = {}
+    spent = defaultdict[str, Decimal](Decimal)
     if started.instructions != starting.digest(setup.instructions):
         report.changes.append(f"the instructions of {setup.name} have changed")
     for entry in entries:
         event = entry.event
-        if pair := await _compare(driver, event, entries, spent, report):
+        if pair := await _compare(driver, event, entries, spent, charges, report):
             recorded, today = redacted(pair, Log.load(journal, run).state.history.secrets)
             report.divergence = Divergence(run, entry.seq, state.steps, recorded, today)
             return
         if isinstance(event, e.CallStarted):
             call = state.history.calls[event.call]
             tool = toolbox.tools.get(call.tool)
-            for charge in call.verdict.charges if call.started_at is None else ():
+            for charge in charges.pop(event.call, ()):
                 spent[charge.account] += charge.amount
             child = state.child_id(call)
             if isinstance(tool, Delegate) and not call.started_at and journal.find("id = ?", child):
@@ -83,6 +85,7 @@ async def _compare(
     event: e.Event,
     entries: list[e.Entry],
     spent: dict[str, Decimal],
+    charges: dict[str, tuple[e.Charge, ...]],
     report: Replay,
 ) -> tuple[str, str] | None:
     """What happened then and what would happen today, if they differ."""
@@ -110,6 +113,7 @@ async def _compare(
             if (today.verdict, today.arguments) != (event.verdict, event.arguments):
                 return _worded(event), _worded(today)
             report.calls += 1
+            charges[event.call] = today.charges
         case e.RunEnded(status="done") if setup.output_type and not state.started.modelless:
             if not isinstance(ending := asking.check_answer(driver), e.RunEnded):
                 return "the answer was accepted", getattr(ending, "text", "")

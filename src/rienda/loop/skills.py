@@ -9,6 +9,8 @@ from pathlib import Path
 from rienda.errors import ConfigError, ToolError
 
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n---[ \t]*(?:\n|$)", re.DOTALL)
+_UNQUOTED = re.compile(r"^(description:)[ \t]+(?=[^\s'\"|>])", re.IGNORECASE | re.MULTILINE)
+"""People write `: ` and ` #` in a description, which YAML takes as text only in a block."""
 
 
 @dataclass(frozen=True)
@@ -29,9 +31,8 @@ class Skill:
         }
         others = ", ".join(name for name in files if name.lower() != "skill.md")
         if not file:
-            return self.body + f"\n\nIts files, which read_skill also reads: {others}" * bool(
-                others
-            )
+            listed = f"\n\nIts files, which read_skill also reads: {others}"
+            return self.body + listed * bool(others)
         if file not in files:
             raise ToolError(f"the skill {self.name} has no file {file!r}. It has: {others}")
         return files[file].read_text(encoding="utf-8-sig", errors="replace")
@@ -39,12 +40,11 @@ class Skill:
 
 def load_skills(folders: Sequence[str | os.PathLike[str]]) -> dict[str, Skill]:
     """Each folder is a skill, or holds skills."""
-    if isinstance(folders, str):
-        raise ConfigError("skills takes a list of folders, not one string")
+    if isinstance(folders, str | os.PathLike):
+        raise ConfigError("skills takes a list of folders, not one folder")
     skills: dict[str, Skill] = {}
-    for folder in map(Path, folders):
-        near = (*folder.glob("*"), *folder.glob("*/*"))
-        paths = sorted(path for path in near if path.name.lower() == "skill.md")
+    for folder in (Path(each).expanduser() for each in folders):
+        paths = _manifests(folder, "*") or _manifests(folder, "*/*")
         if not paths:
             raise ConfigError(f"there is no SKILL.md in {folder} or in the folders inside it")
         for skill in map(_parse, paths):
@@ -53,17 +53,23 @@ def load_skills(folders: Sequence[str | os.PathLike[str]]) -> dict[str, Skill]:
     return skills
 
 
+def _manifests(folder: Path, pattern: str) -> list[Path]:
+    return sorted(path for path in folder.glob(pattern) if path.name.lower() == "skill.md")
+
+
 def _parse(path: Path) -> Skill:
     import yaml
 
     try:
         text = path.read_text(encoding="utf-8-sig")
         front = _FRONT_MATTER.match(text)
-        fields = yaml.load(front[1], yaml.BaseLoader) if front else None
+        header = front[1].replace("\N{NO-BREAK SPACE}", " ") if front else ""
+        fields = yaml.load(_UNQUOTED.sub(r"\1 >\n ", header), yaml.BaseLoader)
     except (OSError, UnicodeError, yaml.YAMLError) as error:
         raise ConfigError(f"cannot read {path}: {error}") from None
     fields = {key.lower(): each for key, each in fields.items()} if isinstance(fields, dict) else {}
     if not front or not fields.get("description"):
         raise ConfigError(f"{path} must open with a description between two lines of ---")
-    name, description = str(fields.get("name") or path.parent.name), str(fields["description"])
-    return Skill(name, description.strip(), text[front.end() :].strip(), path.parent.resolve())
+    name = str(fields.get("name") or path.parent.resolve().name)
+    description = " ".join(str(fields["description"]).split())
+    return Skill(name, description, text[front.end() :].strip(), path.parent.resolve())
