@@ -1,0 +1,73 @@
+import base64
+import time
+
+import pytest
+import standardwebhooks
+from console.hosting import decide, eventually, in_thread, start
+from console.office import office
+from fastapi import FastAPI, Request, Response
+
+from rienda import Desk
+from rienda.console import Webhook
+from rienda.errors import ConfigError
+
+SECRET = "whsec_" + base64.b64encode(bytes(range(32))).decode()
+
+
+@pytest.fixture
+def receiver():
+    """Checks each delivery with the specification's own library, and answers from `statuses`."""
+    app = FastAPI()
+    app.got, app.statuses = [], []
+
+    @app.post("/{path}")
+    async def receive(request: Request, path: str):
+        message = standardwebhooks.Webhook(SECRET).verify(await request.body(), request.headers)
+        app.got.append((path, request.headers["webhook-id"], message))
+        status = app.statuses.pop(0) if app.statuses else 204
+        return Response(status_code=status, headers={"location": "/moved"})
+
+    with in_thread(app) as url:
+        app.url = f"{url}/hook"
+        yield app
+
+
+def test_each_wait_is_told_once_by_several_servers(receiver, serve):
+    settings = {"webhook": Webhook(receiver.url, SECRET), "url": "https://agents.example"}
+    before = office(name="elsewhere").run_sync("pay 401 to Zenobia")
+    client, _ = serve(**settings).client(), serve(**settings)
+    eventually(lambda: receiver.got)
+    assert receiver.got[0][2]["data"] == {
+        "id": before.pending[0].id,
+        "run": before.id,
+        "agent": "elsewhere",
+        "kind": "call",
+        "tool": "transfer",
+        "effect": "irreversible",
+        "url": f"https://agents.example/runs/{before.id}",
+    }
+    run = start(client, "pay 402 and 403")
+    eventually(lambda: len(receiver.got) == 2)
+    decide(client, run)
+    eventually(lambda: len(receiver.got) == 3)
+    serve(**settings)
+    time.sleep(0.3)
+    assert len({name for _, name, _ in receiver.got}) == len(receiver.got) == 3
+    assert len(Desk().store.select("SELECT 1 FROM meta WHERE name LIKE ?", "webhook/%")) == 2
+
+
+def test_a_failed_delivery_is_repeated_under_its_id(receiver, serve):
+    receiver.statuses += [500, 307]
+    start(serve(webhook=Webhook(receiver.url, SECRET)).client(), "pay 401")
+    eventually(lambda: len(receiver.got) == 3)
+    assert receiver.got == [("hook", *receiver.got[0][1:])] * 3
+
+
+def test_it_needs_a_url_and_a_strong_secret(monkeypatch):
+    monkeypatch.delenv("RIENDA_WEBHOOK_SECRET", raising=False)
+    for secret in (None, "whsec_c2hvcnQ=", "not base64, but long enough to be a key", "é" * 40):
+        with pytest.raises(ConfigError, match="RIENDA_WEBHOOK_SECRET"):
+            Webhook("http://127.0.0.1/hook", secret)
+    for url in ("127.0.0.1/hook", "file:///hook", "http://", "http://127.0.0.1:x/"):
+        with pytest.raises(ConfigError, match="must be a URL"):
+            Webhook(url, SECRET)
