@@ -287,6 +287,20 @@ class Progress(Event, frozen=True):
     text: str
 
 
+class Briefing(Event, frozen=True):
+    """Tells an agent's watchers, who may have missed a run's start, what is now being driven.
+
+    `calls` are the verdicts on its open calls. Never stored.
+    """
+
+    agent: str
+    task: str
+    conversation: str
+    parent: str
+    model: str
+    calls: tuple[Judged, ...]
+
+
 Stored = (
     RunStarted | Claimed | Released | Replied | ModelFailed | Proposed | Judged | Decided
     | CallStarted | CallFinished | CallLost | CallAsked | CallParked | Steered | Delivered | Noted

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from rienda.core import events as e
+from rienda.core.secrets import redacted
 from rienda.core.state import State
 from rienda.core.steps import Do, Judge, NextStep, Perform, next_step
 from rienda.desk import cancel_family
@@ -30,6 +31,14 @@ class Options:
     parse: Callable[[str], Any] | None = None
     handover: asyncio.Event | None = None
     """Once set, or on cancellation, the run is left for another driver and not ended."""
+
+
+def _show(entry: e.Entry, *watchers: Watcher | None) -> None:
+    for watcher in filter(None, watchers):
+        try:
+            watcher(entry)
+        except Exception:
+            logging.getLogger("rienda").exception("a watcher of run %s failed", entry.run)
 
 
 class Driver:
@@ -66,6 +75,7 @@ class Driver:
     async def drive(self, takeover: bool = False) -> None:
         """Take the run, and work until it ends or waits."""
         async with self._holding(takeover):
+            self._brief()
             behind = False
             while self.state.driver == self.name:
                 try:
@@ -183,7 +193,7 @@ class Driver:
         finally:
             while self._stored:
                 entry = self._stored.pop(0)
-                self.show(entry, *self._watchers)
+                _show(entry, self.options.on_event, *self._watchers)
         if not stored and self.state.ending and asyncio.current_task() is not self._task:
             self._interrupt()  # One of several parallel calls was first to hear of a cancellation.
         return stored
@@ -192,17 +202,22 @@ class Driver:
         with self.log.lock:  # A parallel call's write may just have found the run taken.
             return (not events or self.state.driver == self.name) and self.log.write(*events)
 
-    def show(self, entry: e.Entry, *watchers: Watcher) -> None:
-        for watcher in filter(None, (self.options.on_event, *watchers)):
-            try:
-                watcher(entry)
-            except Exception:
-                logging.getLogger("rienda").exception("a watcher of run %s failed", entry.run)
+    def _brief(self) -> None:
+        state, about = self.state, self.state.started
+        if self._watchers and state.driver == self.name:
+            model = "" if about.modelless else self.setup.llm.name
+            calls = tuple(call.judged for call in state.turn if call.judged)
+            brief = e.Briefing(
+                about.agent, about.task, about.conversation, about.parent, model, calls
+            )
+            entry = e.Entry(state.id, state.seq, state.at, brief)
+            _show(redacted(entry, state.history.secrets), *self._watchers)
 
     def show_now(self, event: e.Event) -> None:
         """Show what is never stored. A secret could straddle two pieces, so then nothing is."""
         if not self.state.history.secrets:
-            self.show(e.Entry(self.state.id, self.state.seq, self.state.at, event))
+            entry = e.Entry(self.state.id, self.state.seq, self.state.at, event)
+            _show(entry, self.options.on_event)
 
     @property
     def offer(self) -> Offer:

@@ -67,7 +67,7 @@ class Setup:
     context_tokens: int | None = None
     """The size at which history is compacted. Default: 100,000, or 3/4 of a smaller window."""
     watchers: Sequence[Watcher] = ()
-    """Each is called with every event that this agent's runs store."""
+    """Each is called with every event that this agent's runs store, and a `Briefing`."""
     source: str = ""
 
     def __post_init__(self) -> None:
