@@ -1,8 +1,11 @@
 import contextlib
 
 import pytest
-from console.hosting import Site, in_thread
+import standardwebhooks
+from console.hosting import SECRET, Site, in_thread
 from console.office import office
+from fastapi import FastAPI, Request, Response
+from postgres_server import postgres, postgres_url  # noqa: F401
 
 from rienda.console import Console, runner, webhook
 
@@ -26,3 +29,21 @@ def serve(monkeypatch):
             return stack.enter_context(contextlib.closing(site))
 
         yield serving
+
+
+@pytest.fixture
+def receiver():
+    """Checks each delivery with the specification's own library, and answers from `statuses`."""
+    app = FastAPI()
+    app.got, app.statuses = [], []
+
+    @app.post("/{path}")
+    async def receive(request: Request, path: str):
+        message = standardwebhooks.Webhook(SECRET).verify(await request.body(), request.headers)
+        app.got.append((path, request.headers["webhook-id"], message))
+        status = app.statuses.pop(0) if app.statuses else 204
+        return Response(status_code=status, headers={"location": "/moved"})
+
+    with in_thread(app) as url:
+        app.url = f"{url}/hook"
+        yield app

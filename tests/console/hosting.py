@@ -1,5 +1,6 @@
 """Real servers on loopback: in a thread of this process, or as `rienda serve`."""
 
+import base64
 import contextlib
 import json
 import os
@@ -15,6 +16,7 @@ import httpx2
 from rienda.console import Tokens, server
 
 OFFICE = f"{Path(__file__).with_name('office.py')}:agent"
+SECRET = "whsec_" + base64.b64encode(bytes(range(32))).decode()
 
 
 def eventually(check, seconds=30):

@@ -145,7 +145,7 @@ def test_the_inbox_by_keyboard_keeps_what_is_typed(page, expect, serve):
     edited = button(page, "Approve as edited")
     expect(edited).to_be_enabled()
     edited.press("Enter")
-    expect(page.locator(".card .error").first).to_contain_text("amount")
+    expect(page.locator(".card .error").first).to_contain_text("valid decimal")
     look(page, "inbox")
 
     page.get_by_role("textbox", name="amount").first.fill("320")

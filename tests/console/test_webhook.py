@@ -1,35 +1,12 @@
-import base64
 import time
 
 import pytest
-import standardwebhooks
-from console.hosting import decide, eventually, in_thread, start
+from console.hosting import SECRET, decide, eventually, start
 from console.office import office
-from fastapi import FastAPI, Request, Response
 
 from rienda import Desk
 from rienda.console import Webhook
 from rienda.errors import ConfigError
-
-SECRET = "whsec_" + base64.b64encode(bytes(range(32))).decode()
-
-
-@pytest.fixture
-def receiver():
-    """Checks each delivery with the specification's own library, and answers from `statuses`."""
-    app = FastAPI()
-    app.got, app.statuses = [], []
-
-    @app.post("/{path}")
-    async def receive(request: Request, path: str):
-        message = standardwebhooks.Webhook(SECRET).verify(await request.body(), request.headers)
-        app.got.append((path, request.headers["webhook-id"], message))
-        status = app.statuses.pop(0) if app.statuses else 204
-        return Response(status_code=status, headers={"location": "/moved"})
-
-    with in_thread(app) as url:
-        app.url = f"{url}/hook"
-        yield app
 
 
 def test_each_wait_is_told_once_by_several_servers(receiver, serve):
