@@ -78,7 +78,7 @@ def test_forecast_as_json():
 def test_probe_draws_its_table():
     shown = rienda("probe", "bot.py:agent", "Balance?", "--append", "Be brief.", "--ablate").stdout
     assert "log-probabilities" in shown and "without: Be kind." in shown
-    assert ["Balance?", "0.75", "0.25", "0.75"] in [line.split() for line in shown.splitlines()]
+    assert ["Balance?", "0.750", "0.250", "0.750"] in [line.split() for line in shown.splitlines()]
 
 
 def test_a_killed_evaluation_resumes(tmp_path):

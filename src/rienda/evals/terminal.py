@@ -183,7 +183,7 @@ def _curves(chain: Chain) -> Iterator[Text]:
 
 def _heat(chance: float) -> Text:
     shade = ",".join(str(round(255 - chance * fall)) for fall in (230, 160, 75))
-    return Text(f" {chance:.2f} ", f"{'white' if chance > 0.6 else 'black'} on rgb({shade})")
+    return Text(f" {chance:.3f} ", f"{'white' if chance > 0.6 else 'black'} on rgb({shade})")
 
 
 def probe(found: Probe) -> Iterator[RenderableType]:
