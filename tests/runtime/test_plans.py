@@ -77,6 +77,13 @@ def test_an_argument_bound_to_a_trusted_result(name, path, to, status):
     assert statuses(Bank().agent(*turns).run_sync("go", plan=plan))[2] == status
 
 
+def test_a_number_from_an_untrusted_tool_is_no_source_for_a_grant():
+    bank, total = Bank(), tool(lambda: 290, name="total", effect="read")
+    plan = Plan("g", [READ, Step("Total", "total"), paying(to="ana", amount=From(2))])
+    run = bank.agent(tools=[*bank.tools, total]).run_sync("go", plan=plan)
+    assert run.pending[0].arguments["amount"] == "290" and bank.paid == []
+
+
 def test_the_planner_is_corrected_revised_and_never_shown_a_result():
     bank, steps = Bank(), (READ, paying(to="ana", amount=400), ANSWER)
     faulty = drafted(Step("Pay", "pay"), paying(amount="lots"))

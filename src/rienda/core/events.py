@@ -124,6 +124,8 @@ class Judged(Event, frozen=True):
     step: int = 0
     """The plan's step that it carries out, from 1."""
     granted: bool = False
+    source: bool = False
+    """Whether a later step may be bound to its result: it is granted, and its tool is trusted."""
     by: str = ""
     """Whose acceptance of a plan stands for its approval."""
     expires_in: float | None = None

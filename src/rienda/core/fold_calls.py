@@ -116,7 +116,7 @@ def finished(state: State, event: e.CallFinished) -> None:
     if state.contract and judged.step and not event.error:
         for progress in state.contract.progress:
             if event.call in progress.calls:
-                progress.results.append((event.text, event.trusted and judged.granted))
+                progress.results.append((event.text, judged.source))
     if call.phase != "running":
         state.withdraw(call)
         state.due = not state.ended

@@ -137,6 +137,7 @@ def _rule(
         charges=ruling.charges,
         step=match.step,
         granted=match.granted,
+        source=match.granted and policy.trusted_output,
         by=ruling.by,
         expires_in=policy.expires_in,
         secret=tuple(policy.secret),
