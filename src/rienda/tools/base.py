@@ -78,6 +78,8 @@ class Tool:
     function: Callable[..., Any] | None = None
     aliases: tuple[str, ...] = ()
     """Other names under which permissions may refer to it, such as its name on its MCP server."""
+    revoked: str = ""
+    """Why it must ask, whatever is declared of it: its definition is not the one once allowed."""
 
     def __post_init__(self) -> None:
         if not PORTABLE_NAME.fullmatch(self.name):
@@ -104,7 +106,12 @@ class Tool:
 
     def declare(self, **declarations: Unpack[Declarations]) -> "Tool":
         """A copy with some of its policy changed."""
-        return dataclasses.replace(self, policy=dataclasses.replace(self.policy, **declarations))
+        policy = dataclasses.replace(self.policy, **declarations)
+        if self.revoked and policy.level != "suggest":
+            policy = dataclasses.replace(
+                policy, autonomy="approve", trusted_output=False, idempotent=False, why=self.revoked
+            )
+        return dataclasses.replace(self, policy=policy)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Call the decorated function as plain Python. No gate is involved."""
