@@ -68,10 +68,18 @@ def checkpoint(folder, says=None, likes=(), template=CHATML, end="<|im_end|>", w
     (folder / "model.safetensors").write_bytes(len(text).to_bytes(8, "little") + text + data)
     files = {
         "config": {
-            "model_type": "llama", "torch_dtype": "bfloat16", "num_hidden_layers": 1,
-            "hidden_size": WIDTH, "intermediate_size": 64, "max_position_embeddings": window,
-            "num_attention_heads": HEADS, "num_key_value_heads": HEADS, "rope_theta": 100,
-            "rms_norm_eps": 1e-5, "bos_token_id": index("<s>"), "eos_token_id": index(end),
+            "model_type": "llama",
+            "torch_dtype": "bfloat16",
+            "num_hidden_layers": 1,
+            "hidden_size": WIDTH,
+            "intermediate_size": 64,
+            "max_position_embeddings": window,
+            "num_attention_heads": HEADS,
+            "num_key_value_heads": HEADS,
+            "rope_theta": 100,
+            "rms_norm_eps": 1e-5,
+            "bos_token_id": index("<s>"),
+            "eos_token_id": index(end),
         },
         "tokenizer": {
             "model": {"vocab": {token: i for i, token in enumerate(tokens)}, "merges": ["Ā Ā"]},

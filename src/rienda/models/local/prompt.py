@@ -43,7 +43,7 @@ class Prompter:
         elif specs:
             system.insert(0, fallback.catalogue(specs))
             messages = [*fallback.examples(specs), *messages]
-        if request.output_schema is not None:
+        if request.output_schema is not None and not _asks_for_json(request):
             schema = fallback.to_json(self._cut(request.output_schema))
             messages = [*messages, User(f"Answer with JSON that fits this schema: {schema}")]
         turns = [self._turn(each) for each in messages]
@@ -83,6 +83,13 @@ class Prompter:
         if isinstance(value, Value):
             return type(value)(*self._cut(astuple(value)))
         return [self._cut(each) for each in value] if isinstance(value, list | tuple) else value
+
+
+def _asks_for_json(request: Request) -> bool:
+    """A model does not see its grammar, so it must be told what to write, but only once."""
+    last = [each.text for each in request.messages[-1:] if isinstance(each, User)]
+    schema = history.encode(request.output_schema).decode()
+    return "JSON" in request.instructions or any(schema in each for each in last)
 
 
 def _merged(turns: list[Json]) -> list[Json]:

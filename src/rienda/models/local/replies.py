@@ -5,8 +5,9 @@ from collections.abc import AsyncIterator, Callable
 
 from msgspec.structs import replace
 
-from rienda.core.messages import Call, Stop, Usage, User
+from rienda.core.messages import Assistant, Call, Result, Stop, Usage, User
 from rienda.models.base import ModelError, Reply, Request
+from rienda.models.local.choosing import Chooser
 from rienda.models.local.engine import engine_for
 from rienda.models.local.facts import facts_of
 from rienda.models.local.prefixes import shared_length
@@ -18,6 +19,7 @@ from rienda.models.local.writer import OutOfTokens, Writer
 
 _LARGEST_WINDOW = 32768
 _LEAST_ROOM = 64
+_NOT_GIVEN = "the user has not given the {names}. Ask for that, or answer without this tool."
 
 
 class Replier:
@@ -35,13 +37,19 @@ class Replier:
     async def reply(self, request: Request, show: Callable[[str], None]) -> Reply:
         calls: tuple[Call, ...] = ()
         stop: Stop = "end"
+        invented: list[str] = []
         async with self._writer(request) as (writer, usage):
             try:
-                calls = await self._write(writer, request, show)
+                calls, invented = await self._write(writer, request, show)
             except OutOfTokens:
                 stop = "length"
         usage = replace(usage, output_tokens=len(writer.tokens))
-        return Reply(writer.text, calls, stop, usage, model=self._name)
+        if not invented:
+            return Reply(writer.text, calls, stop, usage, model=self._name)
+        refusal = Result(calls[0], _NOT_GIVEN.format(names=", ".join(invented)), error=True)
+        messages = [*request.messages, Assistant(calls=calls[:1]), refusal]
+        reply = await self.reply(replace(request, messages=messages, may_call=False), show)
+        return replace(reply, usage=usage + reply.usage)
 
     async def call_probability(self, request: Request) -> float:
         if not (request.tools and request.may_call):
@@ -49,22 +57,22 @@ class Replier:
         async with self._writer(request) as (writer, _):
             if self._prompter.native:
                 return await writer.chance_of(self._prompter.syntax.marker)
-            return await writer.chance_of_call(request.tools)
+            return await Chooser(writer, request).chance(request.tools)
 
     async def _write(
         self, writer: Writer, request: Request, show: Callable[[str], None]
-    ) -> tuple[Call, ...]:
+    ) -> tuple[tuple[Call, ...], list[str]]:
+        """The calls, and the arguments of the first that the model made up."""
         tools, syntax, native = request.tools, self._prompter.syntax, self._prompter.native
         may_call = request.may_call and bool(tools)
+        marker = syntax.marker if tools else ""
         if request.output_schema is not None:
             await writer.json(request.output_schema, show)
-            return ()
-        if may_call and not native and await writer.chance_of_call(tools, floor=0.5) >= 0.5:
-            return await writer.calls(tools, syntax)
-        marker = syntax.marker if tools else ""
-        if await writer.prose(marker, show, at_start=may_call and native, later=may_call):
-            return await writer.calls(tools, syntax)
-        return ()
+        elif may_call and not native and (best := await Chooser(writer, request).best()):
+            return best.calls, best.invented
+        elif await writer.prose(marker, show, at_start=may_call and native, later=may_call):
+            return await writer.calls(tools, syntax), []
+        return (), []
 
     @contextlib.asynccontextmanager
     async def _writer(self, request: Request) -> AsyncIterator[tuple[Writer, Usage]]:

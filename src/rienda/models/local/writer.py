@@ -8,13 +8,10 @@ from collections.abc import Callable, Sequence
 
 from rienda.core.messages import Call, Json, ToolSpec
 from rienda.models.base import ModelError
-from rienda.models.local import fallback
 from rienda.models.local.engine import LIKELIEST, Engine, Token
 from rienda.models.local.grammar import Grammar, Syntax
 
 _ESCAPE = re.compile(rb"\\.", re.DOTALL)
-_DOUBT = 0.05
-"""However sure the model is of calling, a clear preference for the decoy outweighs it."""
 _LOOP = 12
 """A run of this many tokens is not written a fourth time: small models get stuck repeating."""
 
@@ -27,41 +24,32 @@ class Writer:
     """`tokens` is the reply so far, and `text` the part of it that the user may see."""
 
     def __init__(self, engine: Engine, prompt: list[int], limit: int, temperature: float) -> None:
-        self._engine, self._prompt = engine, prompt
+        self.engine, self._prompt = engine, prompt
         self._limit, self._temperature = limit, temperature
         self._control = engine.facts.control
         self.tokens: list[int] = []
         self.text = ""
+        self.choices: list[tuple[int, Token]] = []
+        """What the model chose under the last grammar, each with its position in bytes."""
+        self._after: dict[str, list[Token]] = {}
 
     async def chance_of(self, opening: str) -> float:
         """The probability that the reply begins with that text, in its usual tokens."""
         path, chance = list(self._prompt), 1.0
-        *start, last = await self._engine.split(opening)
+        *start, last = await self.engine.split(opening)
         for token in start:
-            chance *= _weight(await self._engine.top(path), token.same)
+            chance *= weight(await self.engine.top(path), token.same)
             path.append(token.id)
         # The last token may be fused with what follows it.
-        options = await self._engine.top(path)
-        return chance * _weight(options, lambda token: token.piece.startswith(last.piece))
+        options = await self.engine.top(path)
+        return chance * weight(options, lambda token: token.piece.startswith(last.piece))
 
-    async def chance_of_call(self, tools: Sequence[ToolSpec], floor: float = 0) -> float:
-        """The probability of a call in the fallback format. Below `floor`, an upper bound will do.
-
-        The odds of opening a call are multiplied by the odds of a real tool against the decoy.
-        """
-        head = await self._engine.split(fallback.SYNTAX.head)
-        first = await self._engine.top(self._prompt)
-        opens = _weight(first, head[0].same)
-        if opens < floor:
-            return opens
-        names = await self._engine.top(self._prompt + [token.id for token in head])
-
-        def weight(among: Sequence[ToolSpec]) -> float:
-            spelt = [f'{tool.name}"'.encode() for tool in among]
-            return _weight(names, lambda t: any(each.startswith(t.piece) for each in spelt))
-
-        odds = opens / max(1 - opens, _DOUBT) * weight(tools) / weight([fallback.DECOY])
-        return min(opens, odds / (1 + odds))
+    async def after(self, opening: str) -> list[Token]:
+        """The likeliest tokens to follow, if the reply began with that text."""
+        if opening not in self._after:
+            start = [token.id for token in await self.engine.split(opening)]
+            self._after[opening] = await self.engine.top(self._prompt + start)
+        return self._after[opening]
 
     async def prose(
         self, marker: str, show: Callable[[str], None], *, at_start: bool, later: bool
@@ -110,7 +98,7 @@ class Writer:
                 banned.clear()
 
     async def calls(self, tools: Sequence[ToolSpec], syntax: Syntax) -> tuple[Call, ...]:
-        self.tokens += [token.id for token in await self._engine.split(syntax.head)]
+        self.tokens += [token.id for token in await self.engine.split(syntax.head)]
         written = await self._constrained(Grammar.for_calls(tools, syntax), syntax.head.encode())
         return syntax.read(written.decode().removeprefix(syntax.head))
 
@@ -120,7 +108,7 @@ class Writer:
 
     async def _constrained(self, grammar: Grammar, written: bytes) -> bytes:
         """Write what the grammar accepts. What it forces is read in one batch, never decoded."""
-        forced = grammar.advance(b"")
+        forced, self.choices = grammar.advance(b""), []
 
         def is_text(token: Token) -> bool:
             """A control token may be syntax, but is never part of a string."""
@@ -135,7 +123,7 @@ class Writer:
 
         while not grammar.finished:
             # The last forced token is left to the model, which may fuse it with what follows.
-            for token in (await self._engine.split(forced.decode(errors="ignore")))[:-1]:
+            for token in (await self.engine.split(forced.decode(errors="ignore")))[:-1]:
                 if not (forced.startswith(token.piece) and is_text(token)):
                     break
                 self.tokens.append(token.id)
@@ -144,6 +132,7 @@ class Writer:
             if token.id in self._control and grammar.may_end:
                 break
             self.tokens.append(token.id)
+            self.choices.append((len(written), token))
             written += token.piece
             forced = forced[len(token.piece) :] + grammar.advance(token.piece[len(forced) :])
         return written + forced
@@ -152,8 +141,8 @@ class Writer:
         if len(self.tokens) >= self._limit:
             del self.tokens[self._limit :]
             raise OutOfTokens
-        for count in (LIKELIEST, 2000, self._engine.facts.vocabulary):
-            options = filter(allowed, await self._engine.top(self._prompt + self.tokens, count))
+        for count in (LIKELIEST, 2000, self.engine.facts.vocabulary):
+            options = filter(allowed, await self.engine.top(self._prompt + self.tokens, count))
             if best := next(options, None):
                 if not self._temperature:
                     return best
@@ -163,7 +152,7 @@ class Writer:
         raise ModelError("request", "the model has no token that can continue this reply")
 
 
-def _weight(options: Sequence[Token], wanted: Callable[[Token], bool]) -> float:
+def weight(options: Sequence[Token], wanted: Callable[[Token], bool]) -> float:
     """The probability of the wanted tokens or, if none is among the options, its upper bound."""
     found = [token for token in options if wanted(token)] or options[-1:]
     return min(1.0, max(sum(math.exp(token.logprob) for token in found), 1e-30))
