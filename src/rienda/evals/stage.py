@@ -37,6 +37,7 @@ class Stage:
             tools=[_Cast(self, real)],
             permissions={},  # The cast already carries them.
             journal=":memory:",
+            workers="",  # They would run the real tools.
             watchers=(),
             **{"model": real.llm, **changes},
         )
