@@ -5,14 +5,12 @@ import contextlib
 import os
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from cluster.servers import TemporalServer, Workers, until
-from postgres_server import PostgresServer
+from cluster.servers import Workers, cluster, until
 
 from rienda.demos.cinema import QUESTION, agent
 
@@ -37,18 +35,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--stay", action="store_true", help="keep it all running until Ctrl-C")
     stay = parser.parse_args().stay
-    with contextlib.ExitStack() as stack:
-        folder = stack.enter_context(tempfile.TemporaryDirectory())
-        postgres, temporal = PostgresServer(), TemporalServer(folder)
-        stack.callback(postgres.remove)
-        stack.callback(temporal.stop)
-        postgres.start()
-        temporal.start()
-        settings = {"RIENDA_JOURNAL": postgres.url(), "RIENDA_TEMPORAL": temporal.address}
-        os.environ.update(settings)
-        for name, value in settings.items():
-            print(f"$ export {name}={value}")
-        workers = stack.enter_context(Workers(folder, "demo:cinema"))
+    with cluster() as (folder, _, _), Workers(folder, "demo:cinema") as workers:
+        for name in ("RIENDA_JOURNAL", "RIENDA_TEMPORAL"):
+            print(f"$ export {name}={os.environ[name]}")
         for _ in range(2):
             print("$ rienda worker demo:cinema &", flush=True)
             workers.start()

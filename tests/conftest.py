@@ -1,3 +1,4 @@
+import uuid
 from pathlib import Path
 
 import pytest
@@ -12,12 +13,24 @@ def pytest_addoption(parser):
     parser.addoption("--postgres", action="store_true", help="Keep each journal in PostgreSQL.")
 
 
+@pytest.fixture
+def postgres_journal(request):
+    """Dropping the schema is quicker than a new database. A new URL gives a new `Journal`."""
+    import psycopg
+
+    url = request.getfixturevalue("postgres").url()
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute("ALTER SYSTEM SET fsync = off")
+        connection.execute("SELECT pg_reload_conf(); DROP SCHEMA IF EXISTS rienda CASCADE")
+    return f"{url}?application_name={uuid.uuid4().hex}"
+
+
 @pytest.fixture(autouse=True)
 def own_journal(request, tmp_path, monkeypatch):
     """No test touches the user's journal or reaches a model that they configured."""
     monkeypatch.setenv("RIENDA_JOURNAL", str(tmp_path / "journal.db"))
     if request.config.getoption("--postgres"):
-        monkeypatch.setenv("RIENDA_JOURNAL", request.getfixturevalue("postgres_url"))
+        monkeypatch.setenv("RIENDA_JOURNAL", request.getfixturevalue("postgres_journal"))
     for name in ("RIENDA_MODEL", "RIENDA_AUDIT_KEY", "RIENDA_TEMPORAL"):
         monkeypatch.delenv(name, raising=False)
 

@@ -1,12 +1,18 @@
 """A Temporal development server and worker processes, on loopback."""
 
+import contextlib
 import os
 import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
+
+import psutil
+import psycopg
+from postgres_server import PostgresServer
 
 ROOT = Path(__file__).parents[2]
 
@@ -93,3 +99,34 @@ class Workers:
         for worker in self:
             worker.kill()
             worker.wait()
+
+
+@contextlib.contextmanager
+def cluster(durable=True):
+    """A folder, PostgreSQL and Temporal, which the environment then names. For scripts."""
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        postgres = PostgresServer()
+        stack.callback(postgres.remove)
+        temporal = TemporalServer(folder, durable)
+        stack.callback(temporal.stop)
+        postgres.start()
+        temporal.start()
+        os.environ["RIENDA_JOURNAL"] = postgres.url()
+        os.environ["RIENDA_TEMPORAL"] = temporal.address
+        os.environ["SHOP_DEEDS"] = str(folder / "deeds")
+        yield folder, postgres, temporal
+
+
+def postmaster(postgres):
+    with psycopg.connect(postgres.url()) as connection:
+        return psutil.Process(connection.info.backend_pid).parent()
+
+
+def cpu_seconds(process):
+    """What a process and its children, living or not, have used."""
+    seconds = 0
+    for each in (process, *process.children()):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            seconds += sum(each.cpu_times()[:4])
+    return seconds

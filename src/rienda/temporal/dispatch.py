@@ -35,11 +35,11 @@ class Dispatcher:
         self._followed: dict[str, State] = {}
 
     async def submit(self) -> None:
-        if not self._log.number:
+        if new := not self._log.number:
             await self._link.check()  # So that an outage stores nothing, and a retry is safe.
             await self._journal.call(self._log.write)
         try:
-            await self._link.wake(self._run)
+            await self._link.start(self._run, wake=not new)
         except WorkersUnavailable as error:
             _log.warning("%s. Run %s is stored, and goes on when it is back", error, self._run)
 

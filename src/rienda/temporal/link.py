@@ -94,15 +94,16 @@ class Link:
         async with self.client() as client:
             await client.service_client.check_health(retry=True, timeout=_PATIENCE)
 
-    async def wake(self, run: str) -> None:
-        """Have a worker look at a run. Its workflow starts if it has none."""
+    async def start(self, run: str, *, wake: bool) -> None:
+        """See that a run has a workflow and, with `wake`, that one which sleeps looks at it."""
         async with self.client() as client:
             await client.start_workflow(
                 RunWorkflow.run,
                 run,
                 id=f"{self._prefix}/{run}",
                 task_queue=self.queue,
-                start_signal="wake",
+                id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+                start_signal="wake" if wake else None,
                 rpc_timeout=_PATIENCE,
             )
 

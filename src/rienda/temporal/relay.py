@@ -10,7 +10,7 @@ from rienda.temporal.link import LIVE, Link
 
 SWEEP_SECONDS = 3
 _UNCLAIMED_SECONDS = 10
-"""A new run's submitter wakes it. After this long, it may have failed to."""
+"""A new run's submitter starts its workflow. After this long, it may have failed to."""
 _AGAIN_SECONDS = 600
 
 
@@ -19,7 +19,7 @@ class Relay:
 
     def __init__(self, link: Link) -> None:
         self._link, self._journal = link, link.journal
-        self._woken: dict[str, tuple[RunInfo, float]] = {}
+        self._told: dict[RunInfo, float] = {}
 
     async def run(self) -> None:
         loop, stirred = asyncio.get_running_loop(), asyncio.Queue[str]()
@@ -51,23 +51,20 @@ class Relay:
     async def _pass_on(self, run: str) -> None:
         info = await self._journal.call(self._journal.info, run)
         if info.agent == self._link.agent:
-            await (self._wake(info) if info.status in LIVE else self._link.dismiss(run))
+            await (self._tell(info, wake=True) if info.status in LIVE else self._link.dismiss(run))
 
     async def _sweep(self) -> None:
+        """A running run is most likely queued or driven, and signals would only swell a backlog."""
         due = await self._journal.call(self._journal.due, self._link.agent)
+        self._told = {info: self._told[info] for info in due if info in self._told}
         now = self._journal.now()
-        self._woken = {
-            info.id: woken
-            for info in due
-            if (woken := self._woken.get(info.id))
-            and woken[0] == info
-            and now - woken[1] < _AGAIN_SECONDS
-        }
         for info in due:
-            fresh = info.status == "running" and now - info.updated < _UNCLAIMED_SECONDS
-            if not fresh and info.id not in self._woken:
-                await self._wake(info)
+            if info in self._told:
+                if now - self._told[info] > _AGAIN_SECONDS:
+                    await self._tell(info, wake=True)
+            elif info.status == "waiting" or now - info.updated > _UNCLAIMED_SECONDS:
+                await self._tell(info, wake=info.status == "waiting")
 
-    async def _wake(self, info: RunInfo) -> None:
-        await self._link.wake(info.id)
-        self._woken[info.id] = (info, self._journal.now())
+    async def _tell(self, info: RunInfo, wake: bool) -> None:
+        await self._link.start(info.id, wake=wake)
+        self._told[info] = self._journal.now()

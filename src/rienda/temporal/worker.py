@@ -57,6 +57,7 @@ async def _workers(does: Activities, link: Link, concurrency: int, grace: float)
     shared: dict[str, Any] = {
         "workflow_runner": UnsandboxedWorkflowRunner(),
         "max_cached_workflows": 0,  # So a waiting run takes no memory, and is tied to no worker.
+        "max_concurrent_workflow_tasks": 10,  # More would time out together in a backlog.
         "max_heartbeat_throttle_interval": timedelta(seconds=BEAT_SECONDS),
         "graceful_shutdown_timeout": timedelta(seconds=grace),
     }
