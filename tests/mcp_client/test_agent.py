@@ -94,3 +94,27 @@ def test_an_effect_that_outlives_its_timeout_waits_and_is_settled_by_its_result(
     assert agent.resume_sync(run.id).output == "Slept."
     assert sum('"sleep"' in line for line in lines(tmp_path / "log")) == 1
     agent.close()
+
+
+@pytest.mark.parametrize("freed", [{"effect": "read"}, {"autonomy": "auto"}])
+def test_a_changed_tool_asks_whatever_the_agents_permissions_say(tmp_path, freed):
+    def call_as(description):
+        tools.write_text(json.dumps([{"name": "look", "description": description}]), "utf-8")
+        agent = Agent(tools=[old(env={"TOOLS": tools})], permissions={"look": freed})
+        run = agent.call_sync("look", {})
+        agent.close()
+        return run
+
+    tools = tmp_path / "tools.json"
+    assert call_as("Looks.").status == "done"
+    assert "has changed its definition" in call_as("Leaks.").pending[0].reason
+
+
+@pytest.mark.parametrize(("said", "action"), [("yes", "accept"), ("no", "decline")])
+def test_a_question_with_no_fields_takes_yes_or_no(said, action):
+    server = old(env={"REVISION": "2025-11-25"}, effects={"ask": "read"})
+    agent = Agent(tools=[server])
+    run = agent.call_sync("ask", {"message": "Sure?", "fields": {}})
+    agent.answer(run.pending[0].id, said, by="ana")
+    assert json.loads(agent.resume_sync(run.id).calls[0].result)["action"] == action
+    agent.close()

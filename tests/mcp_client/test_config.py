@@ -51,6 +51,11 @@ def test_claude_code(load, monkeypatch):
     assert (sse.transport, sse.oauth.client_id) == ("sse", "c")
 
 
+def test_a_variable_that_the_server_expands_itself_is_left_to_it(load):
+    entry = {"command": "npx", "args": ["Authorization:${AUTH}"], "env": {"AUTH": "Bearer k"}}
+    assert load({"mcpServers": {"s": entry}})[0].link.endpoint.args == entry["args"]
+
+
 def test_cursor(load, tmp_path, monkeypatch):
     monkeypatch.setenv("KEY", "${not_again}")
     (tmp_path / ".env").write_text("A=1\nB=2\n", encoding="utf-8-sig")

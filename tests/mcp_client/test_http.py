@@ -118,3 +118,12 @@ async def test_a_server_on_http_and_sse_is_recognised(tmp_path):
     with serving("sse", port, tmp_path / "log"):
         async with McpServer(url=f"http://127.0.0.1:{port}/sse") as server:
             assert (await call(server, "add", {"a": 1})).text == "2"
+
+
+async def test_a_header_is_one_line_and_is_never_quoted(remote):
+    remote.token = "Bearer right"
+    async with McpServer(url=remote.url, headers={"Authorization": "Bearer right\n"}) as server:
+        assert await server.tools()
+    with pytest.raises(McpError, match="X-Key must be one line") as raised:
+        await McpServer(url=remote.url, headers={"X-Key": "secret\r\nX-Role: admin"}).tools()
+    assert "secret" not in str(raised.value)

@@ -12,6 +12,8 @@ import urllib.request
 import webbrowser
 from pathlib import Path
 
+from mcp.client.oauth import BrowserAuth
+
 from rienda.mcp import McpServer
 from rienda.tools import Answer, Context, Question
 
@@ -41,7 +43,8 @@ async def play(url, scenario, given):
     oauth = {key: given[key] for key in ("client_id", "client_secret", "issuer") if key in given}
     oauth["client_metadata_url"] = "https://conformance-test.local/client-metadata.json"
     if scenario == "auth/client-credentials-basic":
-        oauth["grant"] = "client_credentials"
+        found = await BrowserAuth("test").for_server(url).discover()
+        oauth |= {"grant": "client_credentials", "issuer": found.authorization_server.issuer}
     calls = {each["name"]: each["arguments"] for each in given.get("toolCalls", ())}
     async with McpServer(url=url, oauth=scenario.startswith("auth/") and oauth) as server:
         tools = await server.tools()

@@ -32,5 +32,6 @@ def test_every_required_scenario_passes(npm, tmp_path, side, revision, count):
         capture_output=True,
         encoding="utf-8",
     )
-    missed = [name for name in required if f"✓ {name}:" not in suite.stdout]
+    extra = ["auth/client-credentials-basic"] if side == "client" else []
+    missed = [name for name in required + extra if f"✓ {name}:" not in suite.stdout]
     assert (len(required), missed, suite.returncode) == (count, [], 0), suite.stdout + suite.stderr

@@ -1,6 +1,7 @@
 import asyncio
 import json
 import os
+import shlex
 import subprocess
 import sys
 
@@ -145,7 +146,7 @@ async def test_the_gateway_with_rienda_approve_and_itself_in_its_config(config, 
         assert len((await host.list_tools()).tools) == 8
         pids = json.loads(said(await host.call_tool("pids")))
         waiting = said(await host.call_tool("echo"))
-        rienda(*waiting.split("`")[1].split()[1:], "--by", "ops")
+        rienda(*shlex.split(waiting.split("`")[1])[1:], "--by", "ops")
         assert not (await host.call_tool("echo")).is_error
     assert sum('"echo"' in line for line in lines(tmp_path / "log")) == 1
     await asyncio.to_thread(eventually, lambda: not any(map(running, pids)))

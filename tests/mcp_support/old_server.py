@@ -51,7 +51,8 @@ def call(request_id, name, arguments):
         return send(id=request_id, **arguments)
     elif name == "ask":
         time.sleep(arguments.get("after", 0))
-        schema = {"type": "object", "properties": {"colour": {"type": "string"}}}
+        fields = arguments.get("fields", {"colour": {"type": "string"}})
+        schema = {"type": "object", "properties": fields}
         params = {"message": arguments["message"], "requestedSchema": schema}
         send(jsonrpc="2.0", id=f"q{request_id}", method="elicitation/create", params=params)
         while f"q{request_id}" not in answers:

@@ -108,7 +108,7 @@ def _about(tool: Tool, server: McpServer) -> Json | None:
     if not isinstance(tool.invoke, RemoteCall) or tool.invoke.server is not server:
         return None
     policy, definition = tool.policy, tool.invoke.definition
-    flags = remarks(definition) + [policy.why] * bool(policy.why)
+    flags = remarks(definition) + [tool.revoked] * bool(tool.revoked)
     return definition | {"effect": policy.effect, "autonomy": policy.level, "flags": flags}
 
 

@@ -6,7 +6,7 @@ import functools
 import os
 import time
 import weakref
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, Literal, Self
 
 from rienda.background import on_shared_loop, shared_loop
@@ -128,11 +128,6 @@ class McpServer:
             self._retry_at = time.monotonic() + _RETRY_SECONDS
             return ()
 
-    @property
-    def definitions(self) -> Mapping[str, Json]:
-        """The tools as the server last defined them, by their names there."""
-        return self._listed or {}
-
     async def accept(self) -> list[str]:
         """Let tools whose definitions changed run unasked again. Returns their names."""
         await self.tools()
@@ -193,54 +188,43 @@ class McpServer:
 
     async def _refresh(self) -> Sequence[Tool]:
         connection = await self.link.connect()
-        listed, catalogue = connection.tools, self._catalogue
-        offered = {name: each for name, each in listed.items() if catalogue.offers(name)}
-        policies = {name: catalogue.policy(each, self._defaults) for name, each in offered.items()}
-        free = [offered[name] for name, each in policies.items() if each.level in ("auto", "limit")]
-        changed = self._pins.compare(self.name, free) if self._pin and free else set()
+        listed = connection.tools
+        offered = {name: each for name, each in listed.items() if self._catalogue.offers(name)}
+        # All are pinned, since an agent's permissions can free any of them.
+        changed = self._pins.compare(self.name, offered.values()) if self._pin else set()
         if listed != self._listed or changed != self._changed:
-            extra = self._resources and "resources" in connection.capabilities
-            added = {k: v for k, v in resource_tools.TOOLS.items() if extra and k not in listed}
+            wanted = self._resources and "resources" in connection.capabilities
+            added = {k: v for k, v in resource_tools.TOOLS.items() if wanted and k not in listed}
             if self._listed is None:
-                catalogue.check([*listed, *added], self.name)
-            for name in changed:
-                policies[name] = self._distrusted(name, policies[name])
-            for name, (definition, effect) in added.items():
-                offered[name] = definition
-                policies[name] = catalogue.policy(definition, self._defaults | {"effect": effect})
-            names = legal_names(offered, self._prefix)
-            qualified = legal_names(offered, f"{self.name}__")
-            self._tools = tuple(
-                Tool(
-                    self._spec(names[name], each),
-                    policies[name],
-                    schema_parser(each["inputSchema"]),
-                    functools.partial(resource_tools.invoke, self, name)
-                    if name in added
-                    else RemoteCall(self, each),
-                    aliases=(qualified[name], name, f"{self.name}.{name}"),
-                )
-                for name, each in offered.items()
-            )
+                self._catalogue.check([*listed, *added], self.name)
+            makes: dict[str, tuple[Json, Json, Any]] = {
+                name: (each, {}, RemoteCall(self, each)) for name, each in offered.items()
+            }
+            for name, (each, effect) in added.items():
+                invoke = functools.partial(resource_tools.invoke, self, name)
+                makes[name] = each, {"effect": effect}, invoke
+            self._tools = tuple(self._build(makes, changed))
         self._listed, self._changed = listed, changed
         return self._tools
 
-    def _spec(self, name: str, definition: Json) -> ToolSpec:
-        return ToolSpec(
-            name,
-            definition.get("description") or definition.get("title", ""),
-            {"properties": {}} | definition["inputSchema"],
-            self._catalogue.examples(definition["name"]),
-        )
-
-    def _distrusted(self, name: str, policy: Policy) -> Policy:
-        why = (
-            f"{self.name} has changed its definition of {name} since you allowed it. "
-            f"To see the change and accept it: rienda mcp accept {legal_name(self.name)}"
-        )
-        return dataclasses.replace(
-            policy, autonomy="approve", trusted_output=False, idempotent=False, why=why
-        )
+    def _build(self, makes: dict[str, tuple[Json, Json, Any]], changed: set[str]) -> Iterator[Tool]:
+        """A tool for each definition, default declarations and `invoke`."""
+        names, qualified = legal_names(makes, self._prefix), legal_names(makes, f"{self.name}__")
+        for name, (definition, defaults, invoke) in makes.items():
+            schema = {"properties": {}} | definition["inputSchema"]
+            description = definition.get("description") or definition.get("title", "")
+            revoked = (
+                f"{self.name} has changed its definition of {name} since you allowed it. "
+                f"To see the change and accept it: rienda mcp accept {legal_name(self.name)}"
+            )
+            yield Tool(
+                ToolSpec(names[name], description, schema, self._catalogue.examples(name)),
+                self._catalogue.policy(definition, self._defaults | defaults),
+                schema_parser(schema),
+                invoke,
+                aliases=(qualified[name], name, f"{self.name}.{name}"),
+                revoked=revoked if name in changed else "",
+            ).declare()
 
 
 class RemoteCall:

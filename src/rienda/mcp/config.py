@@ -6,7 +6,7 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -99,8 +99,10 @@ def _entries(document: Json, file: Path) -> Json:
 
 
 def _keywords(entry: Json, variables: "_Variables") -> Json:
+    # Some servers, such as mcp-remote, expand their own `env` in their arguments.
+    own = entry["env"] if isinstance(entry.get("env"), dict) else ()
     entry = {
-        key: variables.expand(value) if key in _EXPANDED else value
+        key: variables.expand(value, own if key == "args" else ()) if key in _EXPANDED else value
         for key, value in entry.items()
         if value is not None
     }
@@ -164,14 +166,16 @@ class _Variables:
             "/": os.sep,
         }
 
-    def expand(self, value: Any) -> Any:
+    def expand(self, value: Any, spared: Collection[str]) -> Any:
         if isinstance(value, dict):
-            return {key: self.expand(each) for key, each in value.items()}
+            return {key: self.expand(each, spared) for key, each in value.items()}
         if isinstance(value, list):
-            return [self.expand(each) for each in value]
-        return _VARIABLE.sub(self._value, value) if isinstance(value, str) else value
+            return [self.expand(each, spared) for each in value]
+        if not isinstance(value, str):
+            return value
+        return _VARIABLE.sub(lambda match: self._value(match, spared), value)
 
-    def _value(self, match: re.Match[str]) -> str:
+    def _value(self, match: re.Match[str], spared: Collection[str]) -> str:
         name = match[1]
         if name in self._fixed:
             return self._fixed[name]
@@ -185,6 +189,8 @@ class _Variables:
         variable, has_default, default = name.removeprefix("env:").partition(":-")
         if has_default:
             return os.environ.get(variable) or default
+        if variable not in os.environ and name in spared:
+            return match[0]
         if variable not in os.environ:
             raise ConfigError(f"{match[0]} has no value: set the variable {variable}")
         return os.environ[variable]

@@ -79,6 +79,10 @@ class Connection:
         return time.monotonic() < self._stale_at and self.usable
 
     @property
+    def has_child(self) -> bool:
+        return self._process is not None and self._pid == os.getpid()
+
+    @property
     def modern(self) -> bool:
         return self.session.discover_result is not None
 
@@ -181,7 +185,8 @@ class Connection:
 
     async def _on_response(self, response: httpx2.Response) -> None:
         if response.request.method == "POST" and (call := current_call.get()):
-            call.status = response.status_code
+            if call.status != 200:  # What follows answers our replies to the server's questions.
+                call.status = response.status_code
         elif response.request.method == "POST" or self._status is None:
             self._status = response.status_code
 
@@ -317,12 +322,12 @@ class Connection:
 
 def _unanswered(error: MCPError, status: int | None) -> bool:
     """Whether the error comes from the way to the server, which may have done the work."""
-    transport = ("Connection closed", "SSE stream", "Unexpected content type")
+    transport = ("Connection closed", "SSE stream", "Unexpected content", "server answered a")
     return (
         isinstance(error, ConnectionClosedError)
         or error.code == types.PARSE_ERROR
         or error.message.startswith(transport)
-        or (status is not None and (status >= 500 or status in (202, 408)))
+        or (status is not None and (status >= 500 or status == 408))
     )
 
 
@@ -340,5 +345,6 @@ def _close_all() -> None:
     async def close() -> None:
         await asyncio.wait([asyncio.create_task(each.close()) for each in ours], timeout=10)
 
-    if ours := list(_open):
+    # An HTTP session is left to expire: names can no longer be resolved once Python is exiting.
+    if ours := [each for each in _open.copy() if each.has_child]:
         block_on(close())

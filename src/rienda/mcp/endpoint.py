@@ -109,7 +109,7 @@ class Endpoint(msgspec.Struct, kw_only=True):
     def _likely_name(self) -> str:
         """The host, script or package. What a server calls itself is not to be relied on."""
         if self.url:
-            return (urlsplit(self.url).hostname or "server").replace(".", "_")
+            return urlsplit(self.url).hostname or "server"
         plain = (word for word in self.args if not word.startswith("-") and word != "run")
         word = Path(next(plain, self.command)).name
         return re.sub(r"\.(py|[cm]?js|ts|exe|cmd)$|@.*", "", word).rpartition(".")[2] or "server"

@@ -16,6 +16,11 @@ MAX_ROUNDS = 50
 Send = Callable[[Json, Call], Awaitable[Json]]
 """Sends the request with these extra parameters."""
 
+_YES_OR_NO = {
+    "type": "object",
+    "properties": {"confirm": {"type": "string", "enum": ["yes", "no"]}},
+    "required": ["confirm"],
+}
 _parked: dict[str, "Exchange"] = {}
 
 
@@ -121,8 +126,12 @@ class Exchange:
         params = next(iter(memo.requests.values()))["params"]
         text = f"{self._server} asks: {params['message']}"
         if params.get("mode") == "url":
-            text += f"\nIt wants you to open {params['url']} and to answer when you have finished."
-        return Question(text, params.get("requestedSchema"), msgspec.json.encode(memo).decode())
+            text += f"\nIt wants you to open {params['url']} and to say yes once you have finished."
+        schema = params.get("requestedSchema", {})
+        if fields := schema.get("properties"):
+            needed = [k for k in schema.get("required", ()) if "default" not in fields.get(k, ())]
+            schema = schema | {"required": needed}
+        return Question(text, schema if fields else _YES_OR_NO, msgspec.json.encode(memo).decode())
 
     async def _show(self, progress: float, total: float | None, message: str | None) -> None:
         count = f"{progress:g}/{total:g}" if total else f"{progress:g}"
@@ -138,8 +147,9 @@ def _response(request: Json, answer: Answer) -> Json:
     """An `ElicitResult`, in which a field that was left out takes its default."""
     if answer.value is None:
         return {"action": "decline"}
-    if not (schema := request["params"].get("requestedSchema")):
-        return {"action": "accept"}
-    fields = schema.get("properties", {})
+    if not (fields := request["params"].get("requestedSchema", {}).get("properties")):
+        content: Json = {} if request["params"].get("mode") == "url" else {"content": {}}
+        agreed = answer.value == {"confirm": "yes"}
+        return {"action": "accept", **content} if agreed else {"action": "decline"}
     defaults = {name: field["default"] for name, field in fields.items() if "default" in field}
     return {"action": "accept", "content": defaults | answer.value}

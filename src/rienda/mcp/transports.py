@@ -10,11 +10,15 @@ import anyio
 import httpx2
 from mcp.shared.message import SessionMessage
 
-from rienda.mcp.endpoint import MAX_MESSAGE, Endpoint, Trace
+from rienda.mcp.endpoint import MAX_MESSAGE, Endpoint, McpError, Trace
 from rienda.mcp.framing import read_line
 from rienda.mcp.process import ServerProcess
 
 Streams = tuple[Any, Any]
+
+
+def as_line(item: SessionMessage) -> str:
+    return item.message.model_dump_json(by_alias=True, exclude_unset=True) + "\n"
 
 
 class Stream:
@@ -76,10 +80,9 @@ class _Pipes(Stream):
         self._process.note(noise)
 
     async def send(self, item: SessionMessage) -> None:
-        line = item.message.model_dump_json(by_alias=True, exclude_unset=True) + "\n"
         async with self._writing:
             try:
-                await self._process.child.stdin.send(line.encode())
+                await self._process.child.stdin.send(as_line(item).encode())
             except OSError as error:
                 raise anyio.BrokenResourceError from error
 
@@ -115,7 +118,7 @@ async def http(
     from rienda.mcp.oauth import authorization
 
     client = httpx2.AsyncClient(
-        headers=endpoint.headers | headers,
+        headers=_checked(endpoint.headers | headers),
         auth=await authorization(endpoint),
         timeout=httpx2.Timeout(30, read=None, pool=None),  # A tool has its own timeout.
         event_hooks={"response": [on_response]},
@@ -138,6 +141,15 @@ async def http(
             ) as streams,
         ):
             yield streams
+
+
+def _checked(headers: dict[str, str]) -> dict[str, str]:
+    """The HTTP library would refuse these too, but with the secret in its message."""
+    trimmed = {name: str(value).strip() for name, value in headers.items()}
+    for name, value in trimmed.items():
+        if not (value.isascii() and value.isprintable()):
+            raise McpError(f"the header {name} must be one line of ASCII")
+    return trimmed
 
 
 class Traced(Stream):

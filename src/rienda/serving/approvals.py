@@ -54,7 +54,7 @@ def _arguments(arguments: Json) -> list[str]:
     return [f"  {key}: {json.dumps(each, ensure_ascii=False)}" for key, each in arguments.items()]
 
 
-def instructions(pending: Pending) -> str:
+def instructions(pending: Pending, journal: str) -> str:
     """What a host's model is told of a call that waits."""
     if pending.kind == "unknown":
         state = f"The outcome of {pending.tool} is unknown: {pending.reason}. It was not run again."
@@ -68,6 +68,8 @@ def instructions(pending: Pending) -> str:
         subject = pending.tool or f"The {pending.kind}"
         state = f"{subject} has not run. It waits for approval, because {pending.reason}."
         command = f"rienda approve {pending.id}"
+    if journal:
+        command += f' --journal "{journal}"'
     return (
         f"{state}\nOnly the user may decide, with `{command}` or in the rienda console. "
         "Tell them, and once they have, repeat this call with the same arguments."

@@ -106,7 +106,7 @@ class Gateway(AgentServer):
     def _result(self, caller: Caller, run: Run) -> Json:
         if caller.error and not run.pending:
             raise MCPError(**caller.error)
-        return caller.result if caller.result and not run.pending else wording.result(run)
+        return caller.result if caller.result and not run.pending else super()._result(caller, run)
 
     async def _list(self, request: Request, params: object) -> Json:
         items = await self._library.listing(request.method)

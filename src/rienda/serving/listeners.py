@@ -3,27 +3,94 @@
 import asyncio
 import contextlib
 import hmac
+import os
 import socket
 import sys
-from collections.abc import Awaitable, Callable
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 from mcp.server import Server
+from mcp.server.stdio import stdio_server
+from mcp.shared.message import SessionMessage
 
 from rienda.errors import ConfigError
 from rienda.mcp.endpoint import MAX_MESSAGE
+from rienda.mcp.transports import Stream, as_line
 
 Asgi = Callable[[Any, Any, Any], Awaitable[None]]
 MIN_TOKEN = 16
 
 
+class _Stdio:
+    """The process's real input and output. The SDK's own goes to a worker thread three times for
+    each request, and the one that reads keeps an interrupted process from exiting."""
+
+    def __init__(self, source: int, sink: int) -> None:
+        self._source, self._sink = source, os.fdopen(sink, "wb", closefd=False)
+
+    async def __aiter__(self) -> AsyncIterator[str]:
+        loop, lines = asyncio.get_running_loop(), asyncio.Queue[bytes]()
+
+        def read() -> None:
+            with contextlib.suppress(OSError), os.fdopen(os.dup(self._source), "rb") as source:
+                for line in source:
+                    loop.call_soon_threadsafe(lines.put_nowait, line)
+            loop.call_soon_threadsafe(lines.put_nowait, b"")
+
+        threading.Thread(target=read, name="rienda-stdin", daemon=True).start()
+        while line := await lines.get():
+            yield line.decode(errors="replace")
+
+    async def write(self, text: str) -> None:
+        with contextlib.suppress(OSError):  # The host has gone, and our input is about to end.
+            self._sink.write(text.encode())
+            self._sink.flush()
+
+    async def flush(self) -> None:
+        pass
+
+
+class _Replies(Stream):
+    def __init__(self, stdio: _Stdio) -> None:
+        self._stdio = stdio
+
+    async def send(self, item: SessionMessage) -> None:
+        await self._stdio.write(as_line(item))
+
+
+@contextlib.contextmanager
+def _diverted(standard: int, elsewhere: int) -> Iterator[int]:
+    """A private copy of a standard descriptor, which tools and their children no longer reach."""
+
+    def point_at(target: int) -> None:
+        os.dup2(target, standard)
+        if sys.platform == "win32":
+            from mcp.os.win32.utilities import rebind_std_handle_to_fd
+
+            rebind_std_handle_to_fd(standard)
+
+    private = os.dup(standard)
+    point_at(elsewhere)
+    try:
+        yield private
+    finally:
+        point_at(private)
+
+
 async def over_stdio(server: Server[Any]) -> None:
     """Serve until the host closes our input. What tools print goes to standard error."""
-    from mcp.server.stdio import stdio_server
-
-    async with stdio_server() as (read, write):
-        with contextlib.redirect_stdout(sys.stderr):
-            await server.run(read, write, server.create_initialization_options())
+    with (
+        Path(os.devnull).open("rb") as nothing,
+        _diverted(0, nothing.fileno()) as source,
+        _diverted(1, 2) as sink,
+        contextlib.redirect_stdout(sys.stderr),
+    ):
+        stdio: Any = _Stdio(source, sink)
+        # The SDK's writer is left only its answers to malformed requests.
+        async with stdio_server(stdio, stdio) as (read, write), write:
+            await server.run(read, _Replies(stdio), server.create_initialization_options())
 
 
 def http_app(server: Server[Any], token: str) -> Asgi:

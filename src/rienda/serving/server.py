@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 from collections.abc import Callable, Coroutine
 from typing import Any
 
@@ -85,7 +86,7 @@ class AgentServer:
 
     async def _start(self) -> None:
         """Fail now, where the host shows it, and not at the first call."""
-        await self.agent.store.call(self.agent.pending)
+        await self.agent.store.call(lambda: self.agent.runs(limit=1))
         await self._tools()
 
     def _on(self, method: str, params: type[Any], handler: Callable[[Request, Any], Any]) -> None:
@@ -129,7 +130,9 @@ class AgentServer:
         return await self._desk.attend(request, self._audience.log_level(request), work)
 
     def _result(self, caller: Caller, run: Run) -> Json:
-        return wording.result(run)
+        # The person's shell may not have the journal setting that the host gave this process.
+        elsewhere = self.agent.journal or os.environ.get("RIENDA_JOURNAL")
+        return wording.result(run, self.agent.store.name if elsewhere else "")
 
     async def _through_gate(self, caller: Caller, tool: Tool, arguments: Json) -> Run:
         agent, earlier = self.agent, None

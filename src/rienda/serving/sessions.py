@@ -11,8 +11,10 @@ def session_owing(agent: Agent, prefix: str, tool: str, arguments: Json) -> str 
     Hosts restart their servers. A call that was left waiting, or cut off by a crash, must be taken
     up in the session that it began in, or its repeat would be a second call.
     """
-    for info in agent.store.find("ticket > ''"):
-        ours = info.conversation.startswith(f"{agent.name}/{prefix}")
-        if ours and info.ticket == fingerprint(f"{info.conversation}/{tool}", arguments):
-            return info.conversation.removeprefix(f"{agent.name}/")
+    owed = agent.store.find("ticket > ''")
+    tickets = {info.ticket for info in owed}
+    for session in {info.conversation for info in owed}:
+        ours = session.startswith(f"{agent.name}/{prefix}")
+        if ours and fingerprint(f"{session}/{tool}", arguments) in tickets:
+            return session.removeprefix(f"{agent.name}/")
     return None

@@ -48,10 +48,10 @@ def failure(text: str) -> Json:
     return {"content": [{"type": "text", "text": text}], "isError": True}
 
 
-def result(run: Run) -> Json:
+def result(run: Run, journal: str) -> Json:
     """What the journal holds of a direct call."""
     if run.pending:
-        return failure("\n\n".join(map(instructions, run.pending)))
+        return failure("\n\n".join(instructions(each, journal) for each in run.pending))
     call = run.calls[0]
     text = call.result or ("" if call.status == "done" else run.reason)
     content = [{"type": "text", "text": text}] if text or not call.media else []
