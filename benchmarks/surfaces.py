@@ -79,7 +79,7 @@ async def many_tools(url, journal, count):
         "properties": {"key": {"type": "string", "description": "Which one"}},
     }
     tools = [
-        schema_tool(f"look_{n}", f"Look up thing {n}. " * 5, schema, dict) for n in range(count)
+        schema_tool(f"look_{n}", f"Look up thing {n}. " * 5, schema, repr) for n in range(count)
     ]
     llm, tools = model("openai-chat:scripted", base_url=url), [*tools, tool(add, effect="read")]
     return await stepping(Agent(llm, tools=tools, limits=LONG, journal=journal), 20)

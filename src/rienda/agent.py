@@ -105,7 +105,9 @@ class Agent(Setup, Desk):
         return self.name
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some settings changed."""
+        """A copy with some settings changed. It shares this agent's journal, even in memory."""
+        if self.journal == ":memory:":
+            changes.setdefault("journal", self.store)
         return dataclasses.replace(self, **changes)
 
     async def run(self, task: str, **options: Unpack[Running]) -> Run:
@@ -206,9 +208,16 @@ class Agent(Setup, Desk):
     call_sync = _blocking(call)
     close = _blocking(aclose)
 
-    def _typed(self, options: Driving) -> Self:
+    def _typed(self, options: Driving) -> Setup:
         output = options.get("output")
-        return self if output is None else self.replace(output=output, model=self.llm)
+        if output is None:
+            return self
+        typed: Setup
+        known, typed = vars(self).get("_last_typed", (None, self))
+        if known != output:
+            typed = dataclasses.replace(self, output=output, model=self.llm, tools=self.sources)
+            vars(self)["_last_typed"] = (output, typed)
+        return typed
 
     async def _begin(self, task: str, options: Running) -> Log:
         store, toolbox, run = self.store, await self.toolbox(), starting.new_id(options.get("id"))

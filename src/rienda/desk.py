@@ -34,7 +34,7 @@ def cancel_family(journal: Journal, run: str, by: str, *, itself: bool = True) -
     if itself:
         log.update(cancellation)
     for info in journal.find("root = ? AND status IN ('running', 'waiting')", log.state.root):
-        if info.id.startswith(f"{run}-"):
+        if info.id.startswith(f"{run}~"):
             Log.load(journal, info.id).update(cancellation)
 
 

@@ -14,7 +14,7 @@ require("otel", "tracing", "opentelemetry")
 from opentelemetry import trace  # noqa: E402
 from opentelemetry.trace import Span, SpanKind, StatusCode, TracerProvider  # noqa: E402
 
-__all__ = ["Tracing"]
+__all__ = ["Tracing", "is_exporting"]
 
 _SCHEMA = "https://opentelemetry.io/schemas/1.41.0"
 _PROVIDERS = {"openai-chat": "openai", "gemini": "gcp.gemini"}
@@ -32,6 +32,11 @@ class _Stretch:
     """When its last event came, and so when a request to the model would have begun."""
     verdicts: dict[str, e.Judged]
     calls: dict[str, Span] = field(default_factory=dict)
+
+
+def is_exporting() -> bool:
+    """Whether the process has set a global provider. Without one, spans go nowhere."""
+    return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
 
 
 def _nanos(at: float) -> int:
@@ -117,7 +122,7 @@ class Tracing:
         if run in self._open:  # Its last driver lost the journal, or was fenced out.
             self._finish(run, e.RunEnded("failed"), self._open[run].at)
         above = self._open.get(brief.parent)
-        parent = above.calls.get(call_id(int(run.rpartition("-")[2]))) if above else None
+        parent = above.calls.get(call_id(int(run.rpartition("~")[2]))) if above else None
         attributes = _model(brief.model)[1] | {
             "gen_ai.agent.name": brief.agent,
             "gen_ai.conversation.id": above.brief.conversation if above else brief.conversation,

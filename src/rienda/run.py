@@ -176,7 +176,7 @@ class Run:
     def pending(self) -> list[Pending]:
         """What waits for a person, here or in a sub-agent."""
         everything = self._journal.pending(root=self.root)
-        return [p for p in everything if p.run == self.id or p.run.startswith(f"{self.id}-")]
+        return [p for p in everything if p.run == self.id or p.run.startswith(f"{self.id}~")]
 
     @property
     def usage(self) -> Usage:

@@ -101,7 +101,8 @@ def _at_rest(agent):
 
 
 def _checked(agent, runs, cap):
-    paid, ended = shop.deeds("pay"), agent.runs()
+    paid = [deed._replace(key=deed.key.rpartition("-")[0]) for deed in shop.deeds("pay")]
+    ended = agent.runs()
     calls = {f"{c.run}-{c.id}": c for c in audit.records(agent.store) if c.tool == "pay"}
     keys, spent = Counter(deed.key for deed in paid), sum(deed.amount for deed in paid)
     assert len(ended) == runs

@@ -206,7 +206,7 @@ def test_an_outage_fails_the_run_and_a_resume_goes_on():
 def test_a_refusal_fails_the_run_and_runs_none_of_its_calls():
     refusal = Reply("no", (call("add", a=1),), "refusal")
     run = Agent(ScriptedModel(refusal), tools=[add]).run_sync("go")
-    assert (run.status, statuses(run)) == ("failed", ["cancelled"])
+    assert (run.status, statuses(run)) == ("failed", ["invalid"])
 
 
 async def test_a_stream_shows_each_event_and_the_text():

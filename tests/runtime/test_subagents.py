@@ -92,3 +92,10 @@ async def test_cancelling_ends_the_children_and_their_effects_do_not_repeat_in_t
     assert agent.pending() == [] and agent.get(run.id).children[0].status == "stopped"
     assert "repeat" in (await agent.run("again", conversation="c")).pending[0].reason
     assert len(bank.paid) == 1
+
+
+def test_a_run_with_a_similar_id_is_not_taken_for_a_child():
+    bank = Bank()
+    bank.agent("unrelated").run_sync("go", id="order-1")
+    agent = family(bank, [HAND_OVER, "ok"], ["from the clerk"])
+    assert agent.run_sync("go", id="order").calls[0].result == "from the clerk"

@@ -8,6 +8,7 @@ from typing import Any
 from typer import style
 
 from rienda.core import events as e
+from rienda.core.calls import child_id
 from rienda.core.messages import Usage
 from rienda.core.pending import Pending
 from rienda.core.plan import Mark
@@ -116,7 +117,7 @@ def run_lines(run: Run) -> Iterator[str]:
     for call in calls:
         own = call.tool in ("update_plan", "propose_plan")
         yield from _call_lines(call, planned=plan is not None and not own)
-        if child := children.get(f"{run.id}-{int(call.id[1:])}"):
+        if child := children.get(child_id(run.id, call.id)):
             yield from (f"    {each}" for each in run_lines(child))
     if run.status == "done":
         yield f"Answer: {inert(run.text)}"

@@ -45,7 +45,7 @@ class Live:
         if self._mid_line and isinstance(event, e.Replied | e.RunEnded | e.ModelFailed):
             self._mid_line = False
             note()
-        indent = "  " * entry.run.removeprefix(self.run).count("-")
+        indent = "  " * entry.run.removeprefix(self.run).count("~")
         for text in self._lines(entry.run, event):
             note(indent + text)
 

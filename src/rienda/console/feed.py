@@ -23,7 +23,7 @@ def is_passing(entry: e.Entry) -> bool:
 
 
 def _covers(run: str, other: str) -> bool:
-    return other == run or other.startswith(f"{run}-")
+    return other == run or other.startswith(f"{run}~")
 
 
 class Listener:

@@ -6,6 +6,7 @@ from decimal import Decimal
 from itertools import accumulate, pairwise
 
 from rienda.core import events as e
+from rienda.core.calls import child_id
 from rienda.core.messages import NO_USAGE, Usage
 from rienda.core.secrets import redacted
 from rienda.core.state import State
@@ -57,7 +58,7 @@ def story(run: Run, entries: Sequence[e.Entry]) -> list[Item]:
         for made in event.calls if isinstance(event, e.Replied | e.Proposed) else ():
             if _only_marks(calls[made.id]):
                 continue
-            child = children.get(f"{run.id}-{int(made.id[1:])}")
+            child = children.get(child_id(run.id, made.id))
             inner = story(child, child.events())[1:] if child else []
             call = calls[made.id]
             items.append(

@@ -20,6 +20,11 @@ def call_id(number: int) -> str:
     return f"c{number:08}"
 
 
+def child_id(run: str, call: str) -> str:
+    """The run of the sub-agent behind a call. An id that a user chooses cannot hold a `~`."""
+    return f"{run}~{int(call[1:])}"
+
+
 def spelled(tool: str, arguments: Json | None) -> str:
     return tool + msgspec.json.encode(arguments or {}).decode()
 

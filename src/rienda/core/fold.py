@@ -31,8 +31,10 @@ def apply(state: State, event: e.Event, at: float) -> None:
     except IllegalEvent as error:
         state.seq, state.at = seq, before
         raise IllegalEvent(f"{kind.__name__} refused in run {state.id}: {error}") from None
-    if driven and kind is not e.Claimed:
-        state.worked += max(0.0, at - before)
+    if kind is e.Claimed:
+        state.clock = at
+    elif driven and kind not in (e.Decided, e.Steered, e.CancelAsked):  # Its driver may be dead.
+        state.worked, state.clock = state.worked + max(0.0, at - state.clock), at
 
 
 def _started(state: State, event: e.RunStarted) -> None:

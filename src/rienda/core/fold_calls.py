@@ -40,7 +40,9 @@ def expect_new(state: State, calls: Sequence[Call]) -> None:
 
 def open_turn(state: State, calls: Sequence[Call], origin: e.Origin, cut_off: bool = False) -> None:
     for call in calls:
-        opened = CallState(call, f"{state.id}-{call.id}", origin, state.at, cut_off)
+        # The time keeps keys apart where a user gives runs in two journals the same id.
+        key = f"{state.id}-{call.id}-{round(state.started_at * 1e6):x}"
+        opened = CallState(call, key, origin, state.at, cut_off)
         state.history.calls[call.id] = opened
         state.calls.append(opened)
         state.turn.append(opened)

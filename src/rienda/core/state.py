@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rienda.core.calls import CallState, call_id
+from rienda.core.calls import CallState, call_id, child_id
 from rienda.core.events import (
     Charge,
     ModelFailed,
@@ -45,6 +45,8 @@ class State:
         self.usage = NO_USAGE
         self.delegated: dict[str, Spend] = {}
         self.worked = 0.0
+        self.clock = 0.0
+        """The time up to which `worked` has been counted."""
         self.errors = 0
         self.overflows = 0
         self.overflowed = False
@@ -97,7 +99,7 @@ class State:
         return call_id(len(self.history.calls) + 1 + offset)
 
     def child_id(self, call: CallState) -> str:
-        return f"{self.id}-{int(call.call.id[1:])}"
+        return child_id(self.id, call.call.id)
 
     def spend(self, live: dict[str, Spend] | None = None) -> Spend:
         """What the run has used, with `live` figures for sub-agents that are still working."""

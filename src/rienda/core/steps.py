@@ -40,6 +40,9 @@ NextStep = e.Event | Judge | Perform | Do
 
 
 def next_step(state: State, answer_style: str = "") -> NextStep:
+    for call in state.turn:  # First, so that a person sees all at once, with secrets masked.
+        if call.phase == "new":
+            return Judge(call)
     if state.ending:
         return state.ending
     if state.turn:
@@ -77,10 +80,7 @@ def next_step(state: State, answer_style: str = "") -> NextStep:
 
 
 def _next_call(turn: list[CallState]) -> NextStep:
-    """Judge every call first, so a person sees all at once. No call overtakes an effect."""
-    for call in turn:
-        if call.phase == "new":
-            return Judge(call)
+    """No call overtakes an effect."""
     reads, earlier = [], False
     for call in turn:
         if call.phase == "closed":

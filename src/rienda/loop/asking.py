@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 _FENCED = re.compile(r"\s*```\w*\s*(.*?)\s*```\s*", re.DOTALL)
 _PLANNER_TOOLS = 40
+MAX_CALLS = 1000
+"""In one reply. A reply with more is discarded."""
 
 
 def _unfenced(text: str) -> str:
@@ -57,6 +59,8 @@ async def ask_model(driver: "Driver") -> None:
         memo=driver.memo[1],
     )
     if reply := await _ask(driver, request, history.tokens(offer.tokens)):
+        if len(reply.calls) > MAX_CALLS:
+            reply = replace(reply, calls=(), stop="invalid", native=None)
         calls = tuple(
             Call(storable(c.name), storable(c.arguments), state.next_call_id(n), c.native_id)
             for n, c in enumerate(reply.calls)

@@ -56,7 +56,7 @@ async def perform(driver: "Driver", calls: list[CallState]) -> None:
                 await driver.write(await judging.verdict_on(driver, call))
         return
     if len(jobs) == 1:
-        await _run(driver, jobs[0])
+        await _run(driver, jobs[0], alone=True)
         return
     try:
         async with asyncio.TaskGroup() as group:
@@ -90,7 +90,7 @@ async def _prepare(driver: "Driver", call: CallState) -> _Job | e.Event:
     return again
 
 
-async def _run(driver: "Driver", job: _Job) -> None:
+async def _run(driver: "Driver", job: _Job, alone: bool = False) -> None:
     call, tool = job.call, job.tool
     if isinstance(tool, Delegate):
         events = [await _delegate(driver, call, tool, job.values["task"])]
@@ -114,7 +114,11 @@ async def _run(driver: "Driver", job: _Job) -> None:
             events.append(outcome.event)
     running = driver.state.history.calls[call.call.id].phase == "running"
     if running and driver.state.driver == driver.name:
-        await driver.write(*events)
+        if alone and call.is_read:  # The next step commits it, with whatever that step adds.
+            for event in events:
+                driver.log.stage(event)
+        else:
+            await driver.write(*events)
     if driver.state.driver != driver.name and not call.is_read:
         await driver.journal.call(_record_late, driver, call, events[0])
 

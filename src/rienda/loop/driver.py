@@ -91,7 +91,8 @@ class Driver:
                     behind = True
 
     async def _perform(self, step: NextStep) -> None:
-        if self.options.handover and self.options.handover.is_set():
+        handover = self.options.handover
+        if handover and handover.is_set() and not isinstance(step, Judge):
             step = e.Released(waiting=False)
         match step:
             case Judge(call):
@@ -119,8 +120,11 @@ class Driver:
         released = False
         try:
             try:
-                await journal.call(self.log.update, partial(self._claim, takeover=takeover))
-                await self.write()
+                if self.log.number or self._watchers:
+                    await journal.call(self.log.update, partial(self._claim, takeover=takeover))
+                    await self.write()
+                else:  # Nobody can compete for a new run, so its claim shares its first commit.
+                    self.log.stage(e.Claimed(self.name))
                 self._task, self._since = asyncio.current_task(), self.state.seq
                 yield
             except (JournalError, GeneratorExit):
@@ -237,7 +241,7 @@ class Driver:
 
     def seconds_left(self) -> float | None:
         left = [
-            limit - driver.state.worked - max(0, self.journal.now() - driver.state.at)
+            limit - driver.state.worked - max(0, self.journal.now() - driver.state.clock)
             for driver in (self, *self.above)
             if (limit := driver.setup.limits.seconds)
         ]

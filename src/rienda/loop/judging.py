@@ -161,7 +161,8 @@ def _match(driver: "Driver", call: CallState, tool: Tool, given: Json) -> Match:
     contract = driver.state.contract
     if contract is None or call.undoing:
         return NO_MATCH
-    if call.phase == "ready" and call.verdict.definition == tool.definition:
+    holds_its_place = any(call.call.id in each.calls for each in contract.progress)
+    if call.phase == "ready" and holds_its_place and call.verdict.definition == tool.definition:
         return Match(call.verdict.step, call.verdict.granted, call.verdict.by)
 
     def identify(arguments: Json) -> str | None:

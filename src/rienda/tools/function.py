@@ -49,6 +49,8 @@ def tool(
         if not callable(function):
             raise ConfigError(f"a tool must be a function, not {function!r}")
         inner = function.func if isinstance(function, functools.partial) else function
+        if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
+            raise ConfigError(f"{inner.__name__} is a generator, whose body would never run")
         title = name or getattr(inner, "__name__", type(inner).__name__)
         summary, notes = _read_docstring(inspect.getdoc(inner) or "")
         parameters, context_name = _parameters(function, inner, title)

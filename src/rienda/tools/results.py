@@ -38,16 +38,23 @@ def as_output(value: Any) -> Output:
 
 def has_text(value: Any) -> bool:
     """Whether a value could carry words. Numbers, dates and declared field names cannot."""
+    try:
+        return _has_text(value)
+    except Exception:  # It refers to itself, or cannot be dumped.
+        return True
+
+
+def _has_text(value: Any) -> bool:
     if isinstance(value, _NOT_TEXT):
         return False
     if isinstance(value, list | tuple | set | frozenset):
-        return any(map(has_text, value))
+        return any(map(_has_text, value))
     if isinstance(value, dict):
-        return has_text([*value, *value.values()])
+        return _has_text([*value, *value.values()])
     if isinstance(value, Output):
         return bool(value.text or value.media)
     if dataclasses.is_dataclass(value):
-        return has_text([getattr(value, each.name) for each in dataclasses.fields(value)])
+        return _has_text([getattr(value, each.name) for each in dataclasses.fields(value)])
     if hasattr(value, "model_dump"):
-        return bool(value.model_extra) or has_text([*value.model_dump().values()])
+        return bool(value.model_extra) or _has_text([*value.model_dump().values()])
     return bool(value != "") if isinstance(value, str) else True
