@@ -149,7 +149,8 @@ def test_headers_and_body_size(serve):
         assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy
         assert "unsafe" not in policy
         assert reply.headers["cache-control"] == "no-store"
-    assert client.post("/api/runs", json={"task": "x" * 1000}).status_code == 413
+    large = client.post("/api/runs", json={"task": "x" * 1000})
+    assert (large.status_code, "1,000 bytes" in large.json()["detail"]) == (413, True)
     chunks = iter([b'{"task": "', b"x" * 1000, b'"}'])
     assert client.post("/api/runs", content=chunks).status_code == 413
     assert site.stranger().post("/signin", data={"token": "x" * 1000}).status_code == 413

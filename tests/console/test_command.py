@@ -15,6 +15,18 @@ from rienda.cli import app
 from rienda.console import Tokens, server
 from rienda.errors import ConfigError
 
+TRACED = """
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider, export
+from rienda import Agent
+from rienda.testing import ScriptedModel
+
+provider = TracerProvider()
+provider.add_span_processor(export.SimpleSpanProcessor(export.ConsoleSpanExporter()))
+trace.set_tracer_provider(provider)
+agent = Agent(ScriptedModel("Hi"))
+"""
+
 
 def test_only_the_first_start_prints_a_link():
     with command(OFFICE, LOGNAME="marta") as site:
@@ -64,6 +76,7 @@ def test_a_shutdown_lets_an_effect_finish_and_hands_the_run_over():
             eventually(payments)
             site.process.terminate()
             assert "Traceback" not in site.process.communicate(timeout=30)[1]
+            assert site.process.returncode == 0
     left = Desk().get(run["id"])
     assert (left.status, [call.status for call in left.calls]) == ("running", ["done"])
     with command(OFFICE) as site:
@@ -84,6 +97,17 @@ def test_tokens_are_made_listed_and_revoked():
     rienda("revoke", "ana ruiz")
     assert [each["name"] for each in json.loads(rienda("list", "--json"))] == ["ci"]
     assert Tokens().check(text) is None
+
+
+def test_trace_needs_a_provider_and_then_uses_it(tmp_path):
+    assert "opentelemetry-instrument" in str(
+        CliRunner().invoke(app, ["serve", "--trace"]).exception
+    )
+    (tmp_path / "traced.py").write_text(TRACED, encoding="utf-8")
+    with command(str(tmp_path / "traced.py"), "--trace") as site:
+        start(site.client(), "Hello")
+        site.process.kill()
+        assert '"name": "invoke_agent agent"' in site.process.communicate()[0]
 
 
 def test_a_busy_port_is_one_line():

@@ -162,6 +162,24 @@ def test_an_edit_keeps_each_arguments_type():
     assert cards.filled(pending, form) == {"a": "2", "b": 2, "c": [2, 3]}
 
 
+def test_an_edit_keeps_the_hidden_characters_that_were_left_in_it():
+    pending = Pending("r.1", "r", "a", "call", "", 0, arguments={"a": "1\xa0€\r\n\u202e"})
+    (field,) = cards.fields(pending)
+    typed = field.shown.replace("1", "2").replace(r"\u202e", r"\u200b")
+    assert cards.filled(pending, {"field0": typed}) == {"a": "2\xa0€\r\n\\u200b"}
+
+
+def test_a_damaged_run_does_not_hide_the_others(serve):
+    client = serve().client()
+    first, _ = start(client, "pay 401"), start(client, "pay 402")
+    with Desk().store.transaction() as sql:
+        sql.execute("UPDATE events SET at = 0 WHERE run = 1 AND seq = 2")
+    text = words(client.get("/"))
+    assert f"Run {first['id']} waits, but cannot be read" in text
+    assert "pay 402" in text
+    assert decide(client, first).status_code == 503
+
+
 @given(st.lists(st.integers(1, 10**6), max_size=300))
 def test_the_chart_accounts_for_every_token(counts):
     bars = timeline.chart([Entry("r", 1, 0, Replied(usage=Usage(n, 1))) for n in counts])

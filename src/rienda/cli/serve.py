@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import signal
 import time
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,6 +13,7 @@ from rienda.cli.common import AsJson, JournalAt, ModelName, agent_from, note, pr
 from rienda.errors import ConfigError, Conflict
 
 if TYPE_CHECKING:
+    from rienda.agent import Agent
     from rienda.console import Tokens
 
 app = typer.Typer()
@@ -39,14 +41,16 @@ def serve(
             help="A URL to tell when something waits. Needs RIENDA_WEBHOOK_SECRET.",
         ),
     ] = None,
+    trace: Annotated[bool, Option("--trace", help="Make OpenTelemetry spans.")] = False,
     journal: JournalAt = None,
     model: ModelName = None,
 ) -> None:
     """Serve the web console and the HTTP API."""
     from rienda.console import Console, Webhook, server
 
+    served = [agent_from(spec, model=model) for spec in agents or ()]
     console = Console(
-        *(agent_from(spec, model=model) for spec in agents or ()),
+        *(_traced(served) if trace else served),
         journal=journal,
         url=url,
         hosts=[host, *(allow_host or ())],
@@ -60,8 +64,21 @@ def serve(
         if not server.is_loopback(listener) and not console.address.startswith("https:"):
             note("Tokens will cross the network unencrypted: put a TLS proxy in front, with --url.")
         _greet(console.tokens, console.address)
+        # uvicorn raises the signal again when it is done. Exiting by it would skip the clean-up.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         with contextlib.suppress(KeyboardInterrupt):
             server.server_for(console).run([listener])
+
+
+def _traced(agents: "list[Agent]") -> "list[Agent]":
+    from rienda.otel import Tracing, is_exporting
+
+    if not is_exporting():
+        raise ConfigError(
+            "--trace needs a tracer provider: pip install 'opentelemetry-distro[otlp]', "
+            "and start with `opentelemetry-instrument rienda serve …`"
+        )
+    return [agent.replace(watchers=[*agent.watchers, Tracing()]) for agent in agents]
 
 
 def _greet(tokens: "Tokens", address: str) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import contextvars
 import logging
-from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
@@ -95,7 +95,7 @@ class Console:
         self._background = [asyncio.create_task(job, context=contextvars.Context()) for job in jobs]
 
     async def _watch(self) -> None:
-        stop: Callable[[], None] = await self.journal.call(self._operations.feed.watch)
+        stop = await self.journal.call(self._operations.feed.watch)
         try:
             await asyncio.Event().wait()
         finally:
@@ -109,13 +109,12 @@ class Console:
             docs_url=None,  # Both viewers load scripts from other sites.
             redoc_url=None,
             lifespan=self.lifespan,
-            max_body_size=max_body,
             exception_handlers=dict.fromkeys(
                 (RiendaError, HTTPException, RequestValidationError), _explain
             ),
         )
         app.state.operations = self._operations
-        app.add_middleware(Guard, access=self._operations.access, refuse=refusal)
+        app.add_middleware(Guard, access=self._operations.access, refuse=refusal, max_body=max_body)
         app.include_router(api.router)
         app.include_router(pages.router, include_in_schema=False)
         app.include_router(forms.router, include_in_schema=False)

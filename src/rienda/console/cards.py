@@ -40,9 +40,20 @@ class Field:
 
     name: str
     is_text: bool
-    shown: str = ""
+    original: str = ""
     label: str = ""
     choices: tuple[Any, ...] = ()
+
+    @property
+    def shown(self) -> str:
+        return visible(self.original)
+
+    def restored(self, typed: str) -> str:
+        """An edit, with the hidden characters that the person left in it as they were."""
+        for character in set(self.original):
+            if (spelling := visible(character)) not in self.original:
+                typed = typed.replace(spelling, character)
+        return typed
 
 
 @dataclass(frozen=True)
@@ -113,7 +124,7 @@ def _untrusted(journal: Journal, line: list[State], before: float) -> Iterator[C
 def fields(pending: Pending) -> list[Field]:
     if pending.kind == "call":
         return [
-            Field(name, isinstance(value, str), visible(spelled(value)))
+            Field(name, isinstance(value, str), spelled(value))
             for name, value in (pending.arguments or {}).items()
         ]
     properties = (pending.schema or {}).get("properties", {})
@@ -134,6 +145,7 @@ def filled(pending: Pending, form: Mapping[str, str]) -> Json:
     for number, field in enumerate(fields(pending)):
         typed = form.get(f"field{number}", field.shown).replace("\r\n", "\n")
         if typed != field.shown:
+            typed = field.restored(typed)
             try:
                 values[field.name] = typed if field.is_text else msgspec.json.decode(typed)
             except (msgspec.DecodeError, RecursionError):

@@ -2,6 +2,7 @@
 
 import asyncio
 import hmac
+import sys
 from typing import Annotated, Any, cast
 from urllib.parse import quote
 
@@ -23,7 +24,8 @@ _PLANNING: dict[str, Planning] = {"yes": True, "no": False}
 
 
 async def _form(request: Request) -> dict[str, str]:
-    async with request.form(max_files=0) as form:
+    """The guard has already limited its size."""
+    async with request.form(max_files=0, max_part_size=sys.maxsize) as form:
         return {name: str(value).replace("\r\n", "\n") for name, value in form.items()}
 
 

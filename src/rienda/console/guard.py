@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Collection
 from urllib.parse import urlsplit
 
 from starlette.datastructures import MutableHeaders
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -113,8 +114,9 @@ def _host_name(netloc: str) -> str | None:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, access: Access, refuse: Refuse) -> None:
-        self._app, self._access, self._refuse = app, access, refuse
+    def __init__(self, app: ASGIApp, access: Access, refuse: Refuse, max_body: int) -> None:
+        self._app = RequestBodyLimitMiddleware(app, max_body)  # For a body of undeclared length.
+        self._access, self._refuse, self._max_body = access, refuse, max_body
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -138,6 +140,9 @@ class Guard:
             return 400, "the console does not answer to this host name: add it with --allow-host"
         if not access.own_origin(request):
             return 403, "the request came from another site's page"
+        length = request.headers.get("content-length", "")
+        if length.isdecimal() and float(length) > self._max_body:
+            return 413, f"the request's body is larger than {self._max_body:,} bytes"
         if path in ("/signin", "/openapi.json") or path.startswith("/static/"):
             return None
         if token := await access.identify(request):

@@ -16,7 +16,7 @@ from rienda.console.export import Format, exported
 from rienda.console.inputs import Cursor, Ops, Who, Words
 from rienda.console.render import page
 from rienda.core.events import Progress, Status, TextDelta
-from rienda.errors import NotFound
+from rienda.errors import IllegalEvent, JournalError, NotFound
 from rienda.journal.log import Log
 from rienda.run import Run, record_of
 from rienda.text import inert
@@ -39,8 +39,13 @@ def sign_in_page(request: Request) -> Response:
 @router.get("/")
 def inbox(request: Request, ops: Ops, who: Who, cursor: Cursor = None) -> Response:
     found = views.pending_page(ops.journal, CARDS, cursor)
-    cards = [card(ops, who, each) for each in found.pending]
-    return shown(request, "inbox", cards=cards, next=found.next, cursor=cursor)
+    cards, damaged = [], {}
+    for pending in found.pending:
+        try:
+            cards.append(card(ops, who, pending))
+        except (JournalError, IllegalEvent) as error:  # One damaged run must not hide the rest.
+            damaged[pending.run] = str(error)
+    return shown(request, "inbox", cards=cards, damaged=damaged, next=found.next, cursor=cursor)
 
 
 @router.get("/runs")

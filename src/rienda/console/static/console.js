@@ -164,10 +164,14 @@ function toast(text) {
 }
 
 async function post(form, button) {
+  const body = new URLSearchParams(new FormData(form, button));
+  for (const box of form.querySelectorAll(".edit textarea")) {
+    if (box.value === box.defaultValue) body.delete(box.name); // It may be too large to send back.
+  }
   const response = await fetch(form.getAttribute("action"), {
     method: "POST",
     headers: { accept: "application/json" },
-    body: new URLSearchParams(new FormData(form, button)),
+    body,
   }).catch(() => null);
   if (response?.status === 401) return location.reload();
   if (!response?.ok) {
