@@ -50,6 +50,7 @@ class AgentServer:
         self._elicit = elicit
         self._desk, self._audience = Desk(), Audience()
         self.sdk: Server[Any] = _Announcing(self.name, version=VERSION)
+        self.sdk.middleware.clear()  # Its spans would repeat those of the run.
         self._on("tools/list", types.PaginatedRequestParams, self._list_tools)
         self._on("tools/call", types.CallToolRequestParams, self._call_tool)
         listen = self._audience.listen
