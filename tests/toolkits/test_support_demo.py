@@ -49,3 +49,17 @@ def test_with_no_network_the_balance_and_holidays_remain():
     assert "could not reach ExchangeRate-API" in found["convert_currency"]
     assert "could not reach Open-Meteo" in found["current_weather"]
     assert '"GBP"' in found["query_database"] and "2027-10-12" in found["public_holidays"]
+
+
+def overview(urls, email="Marta@example.com"):
+    run = support_agent(urls).call_sync("customer_overview", {"email": email, "year": 2027})
+    return run.calls[0].result
+
+
+def test_the_overview_gives_all_three_in_one_call_or_says_what_is_missing():
+    with serving() as web:
+        assert "69.00 EUR.\nTemperature in Madrid: 9.4 °C" in overview(web.urls)
+    offline = overview(unreachable())
+    assert "Balance: 60 GBP" in offline and "10-12 National Day" in offline
+    assert "could not reach ExchangeRate-API" in offline and "could not reach Open-Meteo" in offline
+    assert "no customer" in overview(unreachable(), "nobody@example.com")

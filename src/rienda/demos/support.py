@@ -1,17 +1,15 @@
 """A support agent over a table of invented customers, with facts about their countries."""
 
 import atexit
-import dataclasses
 import shutil
 import sqlite3
 import tempfile
 from collections.abc import Mapping
 from contextlib import closing
+from decimal import Decimal
 from pathlib import Path
 
-from msgspec.structs import replace
-
-from rienda import Agent, Example
+from rienda import Agent, Example, Tool, ToolError, tool
 from rienda.toolkits import sql_tools, world_tools
 
 CUSTOMERS = [
@@ -21,28 +19,20 @@ CUSTOMERS = [
     ("Haruto Mori", "haruto@example.com", "Japan", "JPY", "+81 3 0000 0004", 48000),
 ]
 INSTRUCTIONS = (
-    "You answer a company's customers. Look the customer up first: their balance is held in the "
-    "currency of their row, which may not be their country's. Take every figure from a tool. "
+    "You answer a company's customers. Take every figure from a tool. "
     "If a service cannot be reached, do not retry or guess: say which part is missing, and still "
     "give the rest, with the balance in its own currency. Answer in the customer's language."
 )
-EXAMPLES = {
-    "query_database": Example(
-        "I am noah@example.com. What is my balance?",
-        {"sql": "SELECT * FROM customers WHERE email = 'noah@example.com'"},
-        '{"columns":["name","email","country","currency","phone","balance"],"rows":'
-        '[["Noah Brandt","noah@example.com","Germany","EUR","+49 30 23125 000",1250.4]]}',
-        "Your balance is 1250.40 EUR.",
-    ),
-    "convert_currency": Example(
-        "¿Cuánto son 25 USD en yenes?", {"amount": 25, "from_currency": "USD", "to_currency": "JPY"}
-    ),
-    "country_facts": Example("What is the capital of Peru?", {"country": "Peru"}),
-    "current_weather": Example(
-        "How warm is it at -12.04, -77.03?", {"latitude": -12.04, "longitude": -77.03}
-    ),
-    "public_holidays": Example("Festivos de Chile en 2025", {"country": "Chile", "year": 2025}),
-}
+OVERVIEW = Example(
+    "I am ximena@example.com. My balance in euros, my capital's weather and the 2026 holidays?",
+    {"email": "ximena@example.com", "year": 2026},
+    "Balance: 310.75 USD. In euros: 265.69 EUR.\n"
+    "Temperature in Mexico City: unknown, could not reach Open-Meteo.\n"
+    "Holidays of Mexico in 2026: 01-01 New Year's Day, 05-01 Labor Day.",
+    "Your balance is 310.75 USD, or 265.69 EUR. I could not reach Open-Meteo for the temperature "
+    "in Mexico City. The holidays of Mexico in 2026 are 01-01 New Year's Day and 05-01 Labor Day.",
+)
+_WORLD = ("convert_currency", "country_facts", "current_weather", "public_holidays")
 
 
 def _database() -> Path:
@@ -57,14 +47,44 @@ def _database() -> Path:
     return folder / "customers.db"
 
 
+def _overview(database: Path, world: list[Tool]) -> Tool:
+    """The usual request as one call, since a small model cannot chain five."""
+    convert, facts, weather, holidays = world
+
+    @tool(effect="read", examples=[OVERVIEW])
+    async def customer_overview(email: str, year: int | None = None) -> str:
+        """Use this for a customer's balance, their capital's temperature and their holidays."""
+        with closing(sqlite3.connect(database)) as connection:
+            query = "SELECT country, currency, balance FROM customers WHERE email = lower(?)"
+            row = connection.execute(query, [email]).fetchone()
+        if row is None:
+            raise ToolError(f"no customer has the address {email!r}")
+        country, currency, balance = facts(row[0]), row[1], Decimal(str(row[2]))
+        try:
+            euros = f"{(await convert(balance, currency, 'EUR')).amount} EUR"
+        except ToolError as error:
+            euros = f"unknown, {error}"
+        try:
+            now = await weather(country.capital_latitude, country.capital_longitude)
+            warmth = f"{now.temperature_c} °C"
+        except ToolError as error:
+            warmth = f"unknown, {error}"
+        days = holidays(country.code, year).holidays
+        listed = ", ".join(f"{day:%m-%d} {name}" for day, name in days.items())
+        return (
+            f"Balance: {balance} {currency}. In euros: {euros}.\n"
+            f"Temperature in {country.capital}: {warmth}.\n"
+            f"Holidays of {country.name} in {min(days).year}: {listed}."
+        )
+
+    return customer_overview
+
+
 def support_agent(urls: Mapping[str, str] | None = None) -> Agent:
     """`urls` moves the web services, as in `world_tools`."""
-    world = world_tools([name for name in EXAMPLES if name != "query_database"], urls=urls)
-    about = "Use this for a customer's balance, currency, country or contact details."
-    tools = [
-        dataclasses.replace(tool, spec=replace(tool.spec, examples=(EXAMPLES[tool.name],)))
-        for tool in (*sql_tools(_database(), description=about), *world)
-    ]
+    database, world = _database(), world_tools(_WORLD, urls=urls)
+    records = sql_tools(database, description="Use this for other facts about customers.")
+    tools = [_overview(database, world), records, world]
     return Agent(name="support", instructions=INSTRUCTIONS, tools=tools)
 
 
