@@ -31,6 +31,8 @@ def test_a_run_waits_is_edited_and_goes_on(serve):
     for wrong in ({"amount": "lots"}, ["amount"]):
         assert decide(api, run, value=wrong).status_code == 422
     assert decide(api, run, "happened").status_code == 422
+    path, kind = f"/api/pending/{run['pending'][0]['id']}", {"content-type": "application/json"}
+    assert api.post(path, content='{"choice":"approve","value":NaN}', headers=kind).is_client_error
     done = decide(api, run, value={"amount": 320}).json()
     assert done["output"].endswith("Sent 320 EUR to ana.")
     assert [(c["decided_by"], c["edited"]) for c in done["calls"]] == [("Marta", True)]

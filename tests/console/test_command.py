@@ -100,11 +100,9 @@ def test_tokens_are_made_listed_and_revoked():
 
 
 def test_trace_needs_a_provider_and_then_uses_it(tmp_path):
-    assert "opentelemetry-instrument" in str(
-        CliRunner().invoke(app, ["serve", "--trace"]).exception
-    )
+    assert "opentelemetry-instrument" in str(CliRunner().invoke(app, ["serve", "--otel"]).exception)
     (tmp_path / "traced.py").write_text(TRACED, encoding="utf-8")
-    with command(str(tmp_path / "traced.py"), "--trace") as site:
+    with command(str(tmp_path / "traced.py"), "--otel") as site:
         start(site.client(), "Hello")
         site.process.kill()
         assert '"name": "invoke_agent agent"' in site.process.communicate()[0]

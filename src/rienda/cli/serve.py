@@ -41,7 +41,7 @@ def serve(
             help="A URL to tell when something waits. Needs RIENDA_WEBHOOK_SECRET.",
         ),
     ] = None,
-    trace: Annotated[bool, Option("--trace", help="Make OpenTelemetry spans.")] = False,
+    otel: Annotated[bool, Option("--otel", help="Make OpenTelemetry spans.")] = False,
     journal: JournalAt = None,
     model: ModelName = None,
 ) -> None:
@@ -50,7 +50,7 @@ def serve(
 
     served = [agent_from(spec, model=model) for spec in agents or ()]
     console = Console(
-        *(_traced(served) if trace else served),
+        *(_traced(served) if otel else served),
         journal=journal,
         url=url,
         hosts=[host, *(allow_host or ())],
@@ -75,7 +75,7 @@ def _traced(agents: "list[Agent]") -> "list[Agent]":
 
     if not is_exporting():
         raise ConfigError(
-            "--trace needs a tracer provider: pip install 'opentelemetry-distro[otlp]', "
+            "--otel needs a tracer provider: pip install 'opentelemetry-distro[otlp]', "
             "and start with `opentelemetry-instrument rienda serve …`"
         )
     return [agent.replace(watchers=[*agent.watchers, Tracing()]) for agent in agents]

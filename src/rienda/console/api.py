@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from fastapi import APIRouter, Header, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, StrictBool
-from sse_starlette import EventSourceResponse
+from sse_starlette import EventSourceResponse, ServerSentEvent
 
 from rienda.console import views
 from rienda.console.export import Format, exported
@@ -65,7 +65,7 @@ Wait = Annotated[
 
 
 class Body(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
 class Start(Body):
@@ -137,9 +137,9 @@ async def read_run(ops: Ops, run_id: str, wait: Wait = 0) -> Response:
     return await _run(ops, run_id, wait)
 
 
-def _event(entry: Entry) -> dict[str, str]:
-    data = {"event": type(entry.event).__name__, "data": msgspec.json.encode(entry).decode()}
-    return data if is_passing(entry) else data | {"id": str(entry.seq)}
+def _event(entry: Entry) -> ServerSentEvent:
+    name, number = type(entry.event).__name__, None if is_passing(entry) else str(entry.seq)
+    return ServerSentEvent(msgspec.json.encode(entry).decode(), event=name, id=number)
 
 
 @router.get(
@@ -165,9 +165,10 @@ async def follow_run(
         stored = await ops.journal.call(run.events, after)
         if not stored and follow:
             return Response(status_code=204)
-        return EventSourceResponse(map(_event, stored), send_timeout=SEND_SECONDS)
+        whole = b"".join(_event(entry).encode() for entry in stored)
+        return Response(whole, media_type="text/event-stream")
 
-    async def events() -> AsyncIterator[dict[str, str]]:
+    async def events() -> AsyncIterator[ServerSentEvent]:
         async for entry in ops.feed.entries(run_id, after, ops.access.recheck(request)):
             yield _event(entry)
 
