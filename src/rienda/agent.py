@@ -237,6 +237,7 @@ class Agent(Setup, Desk):
             turn=0,
             media=tuple(options.get("media", ())),
             by=options.get("by", ""),
+            deps=options.get("deps") is not None,
             review_every=max(0, options.get("review_every", self.review_every)),
         )
         return await store.call(starting.task, store, self, toolbox, run, started, plan)
@@ -261,6 +262,10 @@ class Agent(Setup, Desk):
         options = Options(given.get("deps"), given.get("on_event"), parse, handover)
         while True:
             if not log.state.ended or await store.call(_may_reopen, log):
+                if log.state.started.deps and options.deps is None and not self.workers_address:
+                    raise ConfigError(
+                        f"run {log.state.id} was started with deps: resume it with them, in Python"
+                    )
                 if not log.state.started.modelless:
                     starting.check_priced(self)
                 if dispatcher := self._dispatcher(log, options):

@@ -1,5 +1,6 @@
 """What a person can do about runs with the journal alone: look, decide, steer and cancel."""
 
+import json
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -111,7 +112,7 @@ class Desk:
             raise Conflict(f"{pending_id} expired at {when}, which means no")
         if value is not None:
             try:
-                value = msgspec.json.decode(msgspec.json.encode(value))
+                value = msgspec.json.decode(json.dumps(msgspec.to_builtins(value), allow_nan=False))
             except (TypeError, ValueError) as error:
                 raise ConfigError(f"that value cannot be stored as JSON: {error}") from None
         if decision.choice == "approve" and value is not None:

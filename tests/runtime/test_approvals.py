@@ -62,6 +62,8 @@ def test_a_pause_on_a_later_turn_survives_a_new_agent_with_fresh_deps_and_an_out
     run = bank.agent(call("payee", name="a"), pay(400), output=list[int]).run_sync("go", deps=1)
     later = bank.agent("[400]", output=list[int])
     later.approve(run.pending[0].id, by="ops")
+    with pytest.raises(ConfigError, match="started with deps"):
+        later.resume_sync(run.id)
     assert later.resume_sync(run.id, deps=object()).output == [400] and len(bank.paid) == 1
 
 
@@ -80,6 +82,8 @@ def test_an_edit_is_validated_gated_run_and_told_to_the_model():
     run = agent.run_sync("go")
     with pytest.raises(InvalidArguments, match="amount"):
         agent.approve(run.pending[0].id, by="ops", arguments={"amount": "lots"})
+    with pytest.raises(ConfigError, match="JSON"):
+        agent.approve(run.pending[0].id, by="ops", arguments={"memo": float("nan")})
     Desk().approve(run.pending[0].id, by="ops", arguments={"amount": "lots"})
     (again,) = agent.resume_sync(run.id).pending
     assert "not valid" in again.reason and again.arguments["amount"] == "400"

@@ -1,12 +1,11 @@
 """The command line. Each command imports what it needs, so that all of them start quickly."""
 
-import importlib.util
 import io
 import sys
 
 import typer
 
-from rienda.cli import deciding, looking, measure, running, starting
+from rienda.cli import deciding, looking, mcp, measure, running, serve, starting, worker
 from rienda.errors import ConfigError, InvalidArguments, NotFound, RiendaError
 from rienda.text import inert
 
@@ -18,12 +17,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for part in (starting, running, deciding, looking, measure):
+for part in (starting, running, deciding, looking, measure, serve, worker):
     app.add_typer(part.app)
-for name in ("serve", "worker", "mcp"):
-    if importlib.util.find_spec(f"rienda.cli.{name}"):
-        found = importlib.import_module(f"rienda.cli.{name}").app
-        app.add_typer(found, name="mcp") if name == "mcp" else app.add_typer(found)
+app.add_typer(mcp.app, name="mcp")
 
 
 def main() -> None:

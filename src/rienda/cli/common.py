@@ -29,11 +29,17 @@ By = Annotated[str | None, Option(help="Your name, for the audit. Default: your 
 _MODEL_OPTION = " --model "
 
 
-def who(by: str | None) -> str:
+def login() -> str:
     try:
-        return by or getpass.getuser()
-    except (KeyError, OSError):
-        raise ConfigError("your login name is unknown: say who you are with --by") from None
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return ""
+
+
+def who(by: str | None) -> str:
+    if name := by or login():
+        return name
+    raise ConfigError("your login name is unknown: say who you are with --by")
 
 
 def interactive() -> bool:

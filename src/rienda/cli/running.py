@@ -46,6 +46,7 @@ def run(
         list[Path] | None, Option(exists=True, dir_okay=False, help="An image or a PDF.")
     ] = None,
     conversation: Conversation = None,
+    by: By = None,
     model: ModelName = None,
     journal: JournalAt = None,
     as_json: AsJson = False,
@@ -56,6 +57,7 @@ def run(
     agent = common.agent_from(spec, journal, model)
     task = typer.get_text_stream("stdin").read() if task == "-" else task
     options: Running = {"conversation": conversation, "media": [*map(_attachment, attach or ())]}
+    options["by"] = by or common.login()
     if review_every:
         options["review_every"] = review_every
     if flow and flow not in agent.flows:
@@ -75,6 +77,7 @@ def run(
 def chat(
     spec: AgentSpec,
     conversation: Conversation = None,
+    by: By = None,
     model: ModelName = None,
     journal: JournalAt = None,
 ) -> None:
@@ -87,7 +90,7 @@ def chat(
     name = conversation or os.urandom(8).hex()
 
     def say(words: str, live: "Watcher") -> "Run":
-        return agent.run_sync(words, conversation=name, on_event=live)
+        return agent.run_sync(words, conversation=name, by=by or common.login(), on_event=live)
 
     note(f"Talking to {agent.name}. To come back later, add --conversation {name}", dim=True)
     while True:

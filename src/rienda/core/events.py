@@ -30,6 +30,8 @@ class RunStarted(Event, frozen=True):
     fork: bool = False
     media: tuple[Media, ...] = ()
     by: str = ""
+    deps: bool = False
+    """Whether its caller gave dependencies, which every later driver must then give too."""
     source: str = ""
     """Where the command line finds the agent again."""
     instructions: str = ""
