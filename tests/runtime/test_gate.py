@@ -243,3 +243,15 @@ def test_direct_calls_share_trust_in_a_session_and_a_repeat_collects_the_approve
     assert agent.call_sync("transfer", payment, session="host").id == waiting.id
     assert "repeat" in agent.call_sync("transfer", payment, session="host").pending[0].reason
     assert len(bank.paid) == 2
+
+
+def test_a_permission_keeps_the_bounds_that_it_does_not_name():
+    bank = Bank(allow={"to": ["ana"]})
+    tighter = {"transfer": {"cap": Cap(ask_above=100), "allow": {"memo": [""]}}}
+    turn = [pay(50), pay(5, to="eve"), pay(50_000), pay(200)]
+    run = bank.agent(turn, permissions=tighter).run_sync("Pay")
+    assert statuses(run) == ["done", "denied", "denied", "asking"]
+
+    free = {"transfer": {"autonomy": "auto", "cap": Cap(per_run=600)}}
+    run = bank.agent(pay(500), pay(200), "Done.", permissions=free).run_sync("Pay")
+    assert statuses(run) == ["done", "denied"]

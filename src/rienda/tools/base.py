@@ -105,8 +105,16 @@ class Tool:
         return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:16]
 
     def declare(self, **declarations: Unpack[Declarations]) -> "Tool":
-        """A copy with some of its policy changed."""
-        policy = dataclasses.replace(self.policy, **declarations)
+        """A copy with some of its policy changed. A bound that is not named stays in force."""
+        own, cap = self.policy, declarations.get("cap")
+        if own.cap and cap and cap.amount in (None, own.cap.amount):
+            named = {name: value for name, value in vars(cap).items() if value is not None}
+            if declarations.get("autonomy") == "auto":
+                named.setdefault("ask_above", None)
+            declarations["cap"] = dataclasses.replace(own.cap, **named)
+        if "allow" in declarations:
+            declarations["allow"] = {**own.allow, **declarations["allow"]}
+        policy = dataclasses.replace(own, **declarations)
         if self.revoked and policy.level != "suggest":
             policy = dataclasses.replace(
                 policy, autonomy="approve", trusted_output=False, idempotent=False, why=self.revoked
