@@ -1,10 +1,12 @@
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
+from uuid import UUID, uuid4
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import BaseModel, Field
 from runtime.bank import Bank, pay, statuses, told
 
 from rienda import Agent, Ask, Cap, Decision, Deny, Media, tool
@@ -255,3 +257,20 @@ def test_a_permission_keeps_the_bounds_that_it_does_not_name():
     free = {"transfer": {"autonomy": "auto", "cap": Cap(per_run=600)}}
     run = bank.agent(pay(500), pay(200), "Done.", permissions=free).run_sync("Pay")
     assert statuses(run) == ["done", "denied"]
+
+
+class Order(BaseModel):
+    item: str
+    id: UUID = Field(default_factory=uuid4)
+
+
+def test_a_default_that_is_made_anew_does_not_hide_a_repeat():
+    placed = []
+
+    @tool(effect="irreversible", autonomy="auto")
+    def place(order: Order) -> None:
+        placed.append(order.item)
+
+    turns = [call("place", order={"item": item}) for item in ("nut", "bolt", "nut")]
+    run = Agent(ScriptedModel(*turns), tools=[place]).run_sync("Order")
+    assert placed == ["nut", "bolt"] and "repeat" in run.pending[0].reason

@@ -62,6 +62,12 @@ def parsed(tool: Tool, arguments: Json) -> tuple[dict[str, Any], Json]:
         raise InvalidArguments(f"the arguments could not be checked: {error!r}") from error
 
 
+def _identity(tool: Tool, given: Json, arguments: Json) -> str:
+    """What equal calls share. A default made anew each time, such as an id, is no part of it."""
+    steady = tool.policy.effect == "read" or parsed(tool, given)[1] == arguments
+    return gate.fingerprint(tool.name, arguments if steady else given)
+
+
 async def verdict_on(
     driver: "Driver", call: CallState, spent: Callable[[Charge], Decimal] | None = None
 ) -> Judged:
@@ -78,11 +84,12 @@ async def verdict_on(
             ]
             raise InvalidArguments(f"there is no tool {name!r}. {nearest(name, valid)}"[:-1])
         values, arguments = parsed(tool, given)
+        identity = _identity(tool, given, arguments)
     except InvalidArguments as error:
         return _invalid(driver, call, name, given, prompts.CUT_OFF if call.cut_off else str(error))
     policy = tool.policy
     simple = policy.effect == "read" and not policy.cap and not driver.above
-    rule = (driver, call, tool, given, values, arguments, spent or driver.journal.spent)
+    rule = (driver, call, tool, given, values, arguments, identity, spent or driver.journal.spent)
     return _rule(*rule) if simple else await driver.journal.call(_rule, *rule)
 
 
@@ -104,10 +111,11 @@ def _rule(
     given: Json,
     values: dict[str, Any],
     arguments: Json,
+    identity: str,
     spent: Callable[[Charge], Decimal],
 ) -> Judged:
     policy, state = tool.policy, driver.state
-    effect, identity = policy.effect or "irreversible", gate.fingerprint(tool.name, arguments)
+    effect = policy.effect or "irreversible"
     authorities = _authorities(driver, tool)
     proposal = gate.ToolCall(tool.name, MappingProxyType(values), effect)
     match = _match(driver, call, tool, given)
@@ -167,7 +175,7 @@ def _match(driver: "Driver", call: CallState, tool: Tool, given: Json) -> Match:
 
     def identify(arguments: Json) -> str | None:
         try:
-            return gate.fingerprint(tool.name, parsed(tool, arguments)[1])
+            return _identity(tool, arguments, parsed(tool, arguments)[1])
         except InvalidArguments:
             return None
 
