@@ -1,3 +1,5 @@
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
@@ -274,3 +276,20 @@ def test_a_default_that_is_made_anew_does_not_hide_a_repeat():
     turns = [call("place", order={"item": item}) for item in ("nut", "bolt", "nut")]
     run = Agent(ScriptedModel(*turns), tools=[place]).run_sync("Order")
     assert placed == ["nut", "bolt"] and "repeat" in run.pending[0].reason
+
+
+def test_a_new_runs_first_call_is_denied_if_another_took_the_room_after_its_verdict(monkeypatch):
+    bank = Bank(autonomy="auto", cap=Cap("amount", per_day=100))
+    agent = bank.agent()
+    spent = agent.store.spent
+
+    def overtaken(charge):
+        seen = spent(charge)
+        monkeypatch.setattr(agent.store, "spent", spent)
+        with ThreadPoolExecutor() as pool:
+            pool.submit(asyncio.run, agent.call("transfer", {"to": "bea", "amount": 90})).result()
+        return seen
+
+    monkeypatch.setattr(agent.store, "spent", overtaken)
+    run = agent.call_sync("transfer", {"to": "ana", "amount": 90})
+    assert statuses(run) == ["denied"] and bank.paid == [("bea", 90)]

@@ -46,6 +46,8 @@ async def perform(driver: "Driver", calls: list[CallState]) -> None:
             await driver.write(job)
             return
         jobs.append(job)
+    if not driver.log.number and any(call.verdict.charges for call in calls):
+        await driver.write()  # If a reservation fails, there must be a run to go back to.
     try:
         if not await driver.write(*(e.CallStarted(call.call.id) for call in calls)):
             return
