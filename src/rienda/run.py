@@ -1,6 +1,7 @@
 """A run as its caller sees it: a view of the journal at one moment."""
 
 from collections.abc import Callable
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +18,9 @@ from rienda.core.state import State
 from rienda.errors import NotDone
 from rienda.journal import Journal, RunInfo
 from rienda.journal.log import Log
+
+_decode = msgspec.json.Decoder(float_hook=Decimal).decode
+_encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
 class CallRecord(msgspec.Struct, frozen=True):
@@ -146,6 +150,9 @@ class Run:
         ended = self._state.ended
         if ended is None or ended.status != "done":
             raise NotDone(f"run {self.id} is {self.status} and has no output: {self.reason}")
+        secrets = self._state.history.secrets
+        if secrets and self._state.started.output_schema is not None:  # It must remain JSON.
+            return _encode(redacted(_decode(ended.output), secrets)).decode()
         return self._safe(ended.output)
 
     @property

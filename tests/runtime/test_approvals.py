@@ -258,3 +258,22 @@ def test_a_secret_argument_reaches_the_tool_and_nothing_that_is_shown():
     shown = repr((live, waiting.summary(), run.summary(), run.calls, run.events(), run.output))
     assert got == [(48213, 'hun"ter2')]
     assert not [word for word in ("48213", "ter2", "sesame") if word in shown]
+
+
+class Receipt(BaseModel):
+    total: Decimal
+    note125: str
+
+
+def test_a_short_secret_garbles_neither_the_amount_to_approve_nor_a_typed_answer():
+    @tool(effect="irreversible", secret=["cvv"])
+    def charge(amount: Decimal, cvv: str) -> None: ...
+
+    answer = '{"total": 1250.10, "note125": "The code was 125."}'
+    model = ScriptedModel(call("charge", amount=1250.1, cvv="125"), answer)
+    agent = Agent(model, tools=[charge], output=Receipt)
+    (pending,) = agent.run_sync("Pay").pending
+    assert pending.arguments == {"amount": "1250.1", "cvv": "[secret]"}
+    agent.approve(pending.id, by="ops")
+    output = agent.resume_sync(pending.run).output
+    assert output == Receipt(total=Decimal("1250.10"), note125="The code was [secret].")

@@ -1,6 +1,7 @@
 """Keeps secret arguments out of all that is shown. The journal holds them, to resume the call."""
 
 import json
+import re
 from collections.abc import Collection, Iterator
 from typing import Any, TypeVar
 
@@ -12,6 +13,8 @@ T = TypeVar("T")
 MASK = "[secret]"
 _SHORTEST = 3
 """A shorter value is masked as an argument only: in free text it would match by chance."""
+_LONG_NUMBER = 8
+"""A number with fewer digits is not masked inside another: 125 would hide an amount of 1250."""
 _PROSE = frozenset((
     "task", "text", "reason", "note", "output", "message", "summary", "faults", "arguments",
     "value", "structured", "result", "calls", "plan", "goal", "steps", "description", "done_when",
@@ -44,7 +47,10 @@ def redacted(value: T, secrets: Collection[str]) -> T:
 def _scrub(value: Any, secrets: list[str]) -> Any:
     if isinstance(value, str):
         for secret in secrets:
-            value = value.replace(secret, MASK)
+            if len(secret) < _LONG_NUMBER and secret.isdecimal() and secret in value:
+                value = re.sub(rf"(?<!\d)(?<!\d\.){secret}(?!\.?\d)", MASK, value)
+            else:
+                value = value.replace(secret, MASK)
         return value
     if isinstance(value, int | float):
         return MASK if str(value) in secrets else value
