@@ -99,3 +99,14 @@ def test_a_run_with_a_similar_id_is_not_taken_for_a_child():
     bank.agent("unrelated").run_sync("go", id="order-1")
     agent = family(bank, [HAND_OVER, "ok"], ["from the clerk"])
     assert agent.run_sync("go", id="order").calls[0].result == "from the clerk"
+
+
+def test_a_secret_that_a_child_names_is_masked_in_its_parent():
+    for autonomy in ("auto", "approve"):
+        bank = Bank(secret=["memo"], autonomy=autonomy, cap=None)
+        paying = call("transfer", to="ana", amount=5, memo="hunter2")
+        clerk = bank.agent(paying, "Paid.", name="clerk")
+        boss = Agent(ScriptedModel(call("clerk", task="Use hunter2"), "Done."), tools=[clerk])
+        run = boss.run_sync("Pay Ana with the code hunter2")
+        assert run.task == "Pay Ana with the code [secret]"
+        assert "hunter2" not in repr((run.calls, run.events(), boss.store.runs()))

@@ -167,6 +167,8 @@ class CallFinished(Event, frozen=True):
     shown: int = 0
     """How many characters the model is shown, if not all."""
     spend: Spend | None = None
+    secret_texts: tuple[str, ...] = ()
+    """Those of the sub-agent behind the call, whose task may hold them."""
 
 
 class CallLost(Event, frozen=True):
@@ -191,6 +193,7 @@ class CallParked(Event, frozen=True):
 
     call: str
     spend: Spend
+    secret_texts: tuple[str, ...] = ()
 
 
 class Steered(Event, frozen=True):

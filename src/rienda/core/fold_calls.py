@@ -115,6 +115,7 @@ def finished(state: State, event: e.CallFinished) -> None:
         history.untrusted = history.untrusted or f"the result of {judged.tool}"
     if event.spend:
         state.delegated[event.call] = event.spend
+        history.secrets.update(event.secret_texts)
     if state.contract and judged.step and not event.error:
         for progress in state.contract.progress:
             if event.call in progress.calls:
@@ -152,6 +153,7 @@ def asked(state: State, event: e.CallAsked) -> None:
 def parked(state: State, event: e.CallParked) -> None:
     _call(state, event.call, "running").phase = "parked"
     state.delegated[event.call] = event.spend
+    state.history.secrets.update(event.secret_texts)
 
 
 def recover(state: State) -> None:

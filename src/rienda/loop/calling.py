@@ -229,11 +229,18 @@ async def _delegate(driver: "Driver", call: CallState, tool: Delegate, task: str
     finally:
         del driver.children[name]
     state = child.state
+    spend, secrets = state.spend(), tuple(sorted(state.history.secrets))
     if not state.ended:
-        return e.CallParked(name, state.spend())
+        return e.CallParked(name, spend, secrets)
     done = state.ended.status == "done"
     text = child.view().text if done else f"The agent {state.status}: {child.view().reason}"
     trusted, shown = not state.history.untrusted, _shown(driver, text)
     return e.CallFinished(
-        name, text, "" if done else "failed", trusted, shown=shown, spend=state.spend()
+        name,
+        text,
+        "" if done else "failed",
+        trusted,
+        shown=shown,
+        spend=spend,
+        secret_texts=secrets,
     )
