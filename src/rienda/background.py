@@ -53,8 +53,15 @@ def shared_loop() -> asyncio.AbstractEventLoop:
     with _threads.lock:
         if _threads.loop is None:
             _threads.loop = asyncio.new_event_loop()
-            threading.Thread(target=_threads.loop.run_forever, name="rienda", daemon=True).start()
+            threading.Thread(None, _keep_running, "rienda", (_threads.loop,), daemon=True).start()
         return _threads.loop
+
+
+def _keep_running(loop: asyncio.AbstractEventLoop) -> None:
+    """A task that exits also stops its loop. Whoever waits for the task gets the exception."""
+    while True:
+        with contextlib.suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()
 
 
 def block_on(coroutine: Coroutine[Any, Any, T]) -> T:

@@ -333,3 +333,13 @@ def test_the_answer_style_reaches_the_final_request_only():
     model = ScriptedModel(call("add", a=1), "The sum is two.", "2")
     assert Agent(model, tools=[add], answer_style="be brief").run_sync("go").output == "2"
     assert ["be brief" in repr(request) for request in model.requests] == [False, False, True]
+
+
+def test_an_exit_in_a_rule_reaches_the_caller_and_later_runs_work():
+    @tool(effect="read")
+    def look() -> None: ...
+
+    agent = Agent(ScriptedModel(call("look"), "Hi."), tools=[look], rules=[lambda *_: sys.exit(4)])
+    with pytest.raises(SystemExit, match="4"):
+        agent.run_sync("Look")
+    assert agent.run_sync("Hello").output == "Hi."
