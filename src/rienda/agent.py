@@ -308,9 +308,6 @@ class Agent(Setup, Desk):
             if isinstance(tool, Tool) and tool.name == pending.tool:
                 judging.parsed(tool, arguments)
 
-    def get(self, run_id: str) -> Run:
-        return Run(self.store, Log.load(self.store, run_id).state, self.parse_output)
-
 
 def _may_reopen(log: Log) -> bool:
     """A run that a limit or an outage ended can go on, until its conversation has moved past it."""

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
@@ -54,13 +54,19 @@ class Desk:
         """The agent whose runs are listed, if not all."""
         return None
 
+    @property
+    def parse_output(self) -> Callable[[str], Any] | None:
+        """Makes a typed answer an instance. Without the agent, it stays plain JSON."""
+        return None
+
     def get(self, run_id: str) -> Run:
-        return Run(self.store, Log.load(self.store, run_id).state)
+        return Run(self.store, Log.load(self.store, run_id).state, self.parse_output)
 
     def runs(self, *, status: e.Status | None = None, limit: int | None = None) -> list[Run]:
         """Top-level runs, newest first."""
         store = self.store
-        return [Run(store, i) for i in store.runs(agent=self._only, status=status, limit=limit)]
+        found = store.runs(agent=self._only, status=status, limit=limit)
+        return [Run(store, info, self.parse_output) for info in found]
 
     def pending(self, *, limit: int | None = None) -> list[Pending]:
         """Everything that waits for a person, oldest first."""
@@ -133,6 +139,13 @@ class Desk:
         for entry in self.store.entries(state.id):
             if isinstance(was := entry.event, e.Decided) and was.pending == pending_id:
                 return Conflict(f"{pending_id} was already decided: {was.choice}, by {was.by}")
+            if isinstance(was, e.CallLost) and f"{state.id}.{entry.seq}" == pending_id:
+                call = state.history.calls[was.call]
+                if call.finished and not call.settled:
+                    return Conflict(
+                        f"{pending_id} needs no settling: the result of {call.tool} came late "
+                        f"({call.outcome}), and run {state.root} can go on with it"
+                    )
         number = pending_id.rpartition(".")[2]
         kind = Conflict if number.isdecimal() and int(number) <= state.seq else NotFound
         return kind(f"nothing is pending as {pending_id}; run {state.id} is {state.status}")

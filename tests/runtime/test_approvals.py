@@ -277,3 +277,19 @@ def test_a_short_secret_garbles_neither_the_amount_to_approve_nor_a_typed_answer
     agent.approve(pending.id, by="ops")
     output = agent.resume_sync(pending.run).output
     assert output == Receipt(total=Decimal("1250.10"), note125="The code was [secret].")
+
+
+def test_settling_after_the_late_result_says_that_it_came():
+    go = threading.Event()
+
+    @tool(effect="irreversible", autonomy="auto", timeout=0.01)
+    def slow() -> None:
+        go.wait(10)
+
+    agent = Agent(ScriptedModel(call("slow")), tools=[slow])
+    (pending,) = agent.run_sync("Go").pending
+    go.set()
+    while agent.pending():
+        time.sleep(0.01)
+    with pytest.raises(Conflict, match=r"came late \(done\)"):
+        agent.settle(pending.id, happened=False, by="ops")

@@ -343,3 +343,12 @@ def test_an_exit_in_a_rule_reaches_the_caller_and_later_runs_work():
     with pytest.raises(SystemExit, match="4"):
         agent.run_sync("Look")
     assert agent.run_sync("Hello").output == "Hi."
+
+
+def test_a_listed_run_has_its_typed_output():
+    class Count(BaseModel):
+        units: int
+
+    agent = Agent(ScriptedModel('{"units": 12}'), output=Count)
+    run = agent.run_sync("Count")
+    assert agent.runs()[0].output == agent.get(run.id).output == Count(units=12)
