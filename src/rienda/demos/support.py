@@ -23,15 +23,26 @@ INSTRUCTIONS = (
     "If a service cannot be reached, do not retry or guess: say which part is missing, and still "
     "give the rest, with the balance in its own currency. Answer in the customer's language."
 )
-OVERVIEW = Example(
-    "I am ximena@example.com. My balance in euros, my capital's weather and the 2026 holidays?",
-    {"email": "ximena@example.com", "year": 2026},
-    "Balance: 310.75 USD. In euros: 265.69 EUR.\n"
-    "Temperature in Mexico City: unknown, could not reach Open-Meteo.\n"
-    "Holidays of Mexico in 2026: 01-01 New Year's Day, 05-01 Labor Day.",
-    "Your balance is 310.75 USD, or 265.69 EUR. I could not reach Open-Meteo for the temperature "
-    "in Mexico City. The holidays of Mexico in 2026 are 01-01 New Year's Day and 05-01 Labor Day.",
-)
+EXAMPLES = [
+    Example(
+        "I am haruto@example.com. Balance in euros, weather and the holidays of 2025, please.",
+        {"email": "haruto@example.com", "year": 2025},
+        "Balance: 48000 JPY. In euros: 264.48 EUR.\nTemperature in Tokyo: 6.5 °C.\n"
+        "Holidays of Japan in 2025: 01-01 New Year's Day, 11-03 Culture Day.",
+        "Your balance is 48000 JPY, or 264.48 EUR. It is 6.5 °C in Tokyo. "
+        "The holidays of Japan in 2025 are 01-01 New Year's Day and 11-03 Culture Day.",
+    ),
+    Example(
+        "I am ximena@example.com. My balance in euros, my capital's weather and the 2026 holidays?",
+        {"email": "ximena@example.com", "year": 2026},
+        "Balance: 310.75 USD. In euros: unknown, could not reach ExchangeRate-API.\n"
+        "Temperature in Mexico City: unknown, could not reach Open-Meteo.\n"
+        "Holidays of Mexico in 2026: 01-01 New Year's Day, 05-01 Labor Day.",
+        "Your balance is 310.75 USD. I could not reach ExchangeRate-API to convert it, nor "
+        "Open-Meteo for the temperature in Mexico City. "
+        "The holidays of Mexico in 2026 are 01-01 New Year's Day and 05-01 Labor Day.",
+    ),
+]
 _WORLD = ("convert_currency", "country_facts", "current_weather", "public_holidays")
 
 
@@ -51,7 +62,7 @@ def _overview(database: Path, world: list[Tool]) -> Tool:
     """The usual request as one call, since a small model cannot chain five."""
     convert, facts, weather, holidays = world
 
-    @tool(effect="read", examples=[OVERVIEW])
+    @tool(effect="read", examples=EXAMPLES)
     async def customer_overview(email: str, year: int | None = None) -> str:
         """Use this for a customer's balance, their capital's temperature and their holidays."""
         with closing(sqlite3.connect(database)) as connection:
