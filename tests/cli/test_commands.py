@@ -15,7 +15,7 @@ from rienda import Desk
 from rienda.text import inert, visible
 
 AGENT = r"""
-import pathlib, time
+import os, pathlib, time
 from rienda import Agent, Plan, Step, tool
 from rienda.core.messages import Result
 from rienda.models import Model, Reply
@@ -25,12 +25,15 @@ LOG = pathlib.Path(__file__).with_name("effects")
 
 @tool(effect="write", autonomy="auto")
 def unsend(to: str) -> None:
+    print("unsending")
     LOG.unlink()
 
 @tool(effect="write", undo=unsend, trusted_output=True)
 def send(to: str) -> str:
     with LOG.open("a", encoding="utf-8") as file:
         file.write(to + "\n")
+    print("sending")
+    os.system("echo sending")
     return "sent \x1b[2J"
 
 @tool(effect="read")
@@ -162,3 +165,9 @@ def test_in_a_chat_approvals_are_inline_and_ctrl_c_stops_one_reply(rienda, tmp_p
 @given(st.text())
 def test_escaped_text_has_nothing_hidden(text):
     assert visible(text, keep="").isprintable() and "\x1b" not in inert(text)
+
+
+def test_what_an_agents_code_prints_stays_out_of_the_json(rienda, tmp_path):
+    (tmp_path / "post.py").write_text(AGENT + "print('loaded')", encoding="utf-8")
+    run = rienda("run", "post.py", "ana", "--json", code=3)
+    assert rienda("approve", run["pending"][0]["id"], "--resume", "--json")["status"] == "done"

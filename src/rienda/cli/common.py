@@ -1,8 +1,11 @@
 """What the commands share: options, output, and finding a run's agent."""
 
+import contextlib
 import getpass
 import json
+import os
 import sys
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -51,6 +54,20 @@ def note(text: str = "", **style: object) -> None:
     typer.secho(text, err=True, **style)  # type: ignore[arg-type]
 
 
+@contextlib.contextmanager
+def prints_as_notes() -> Iterator[None]:
+    """Send to stderr what the user's code prints, and what the programs that it starts print."""
+    sys.stdout.flush()
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(kept, 1)
+        os.close(kept)
+
+
 def print_json(value: object) -> None:
     import msgspec
 
@@ -66,7 +83,8 @@ def desk_at(journal: str | None) -> "Desk":
 def agent_from(spec: str, journal: str | None = None, model: str | None = None) -> "Agent":
     from rienda.loading import load_agent
 
-    agent = load_agent(spec)
+    with prints_as_notes():
+        agent = load_agent(spec)
     changes = {key: value for key, value in {"journal": journal, "model": model}.items() if value}
     if model:
         changes["source"] = f"{agent.source}{_MODEL_OPTION}{model}"

@@ -8,7 +8,7 @@ import typer
 
 from rienda.agent import Agent
 from rienda.cli import display
-from rienda.cli.common import interactive, note, print_json, who
+from rienda.cli.common import interactive, note, print_json, prints_as_notes, who
 from rienda.core import events as e
 from rienda.core.pending import Decision, Pending
 from rienda.core.plan import Mark
@@ -123,12 +123,14 @@ def attend(agent: Agent, start: Callable[[Watcher], Run | None], as_json: bool) 
     """Drive a run, asking inline where there is someone to ask, and print how it ends."""
     live = Live()
     try:
-        run = start(live)
+        with prints_as_notes():
+            run = start(live)
         while run and run.status == "waiting" and interactive():
             live.run = run.id
             if not [each for each in run.pending if _decide_inline(agent, each)]:
                 break
-            run = agent.resume_sync(run.id, on_event=live)
+            with prints_as_notes():
+                run = agent.resume_sync(run.id, on_event=live)
     except (KeyboardInterrupt, typer.Abort):
         if not live.run:
             raise

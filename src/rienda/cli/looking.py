@@ -66,7 +66,8 @@ def replay(
     """Put a run's recorded replies through today's agent, with no effects. Exit 1 if they part."""
     from rienda.cli.display import line
 
-    report = common.agent_of(run_id, spec, journal).replay_sync(run_id)
+    with common.prints_as_notes():
+        report = common.agent_of(run_id, spec, journal).replay_sync(run_id)
     if as_json:
         common.print_json(dataclasses.asdict(report))
     else:

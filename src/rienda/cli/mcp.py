@@ -128,8 +128,7 @@ def serve(
     from rienda.journal import locate
     from rienda.serving import AgentServer
 
-    with contextlib.redirect_stdout(sys.stderr):  # The agent's module may print as it loads.
-        agent = common.agent_from(spec, journal, model)
+    agent = common.agent_from(spec, journal, model)
     again = ["serve", agent.source.partition(" --model ")[0], *["--as-tool"] * as_tool]
     again += _options(model=model, session=session, journal=journal and locate(journal))
     server = AgentServer(agent, as_tool=as_tool, session=session, elicit=elicit)

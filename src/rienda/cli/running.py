@@ -154,7 +154,8 @@ def undo(
     from rienda.cli.live import Live, attend, leave
 
     agent = common.agent_of(run_id, spec, journal)
-    undone = agent.undo_sync(run_id, by=common.who(by), on_event=Live())
+    with common.prints_as_notes():
+        undone = agent.undo_sync(run_id, by=common.who(by), on_event=Live())
     if as_json:
         cannot = [{"call": call, "why": why} for call, why in undone.cannot]
         common.print_json({"run": undone.run and undone.run.summary(), "cannot": cannot})
