@@ -20,6 +20,7 @@ from rienda.text import inert
 from rienda.tools.arguments import decode_arguments
 
 EXIT_CODES = {"done": 0, "waiting": 3}
+_ANSWERS = ("y", "yes", "n", "no", "e", "edit", "c", "change", "l", "later")
 
 
 class Live:
@@ -67,10 +68,12 @@ class Live:
 
 
 def _choose(question: str, choices: str) -> str:
+    """A letter or its whole word. Any other line may have been pasted or typed ahead."""
     while True:
         said: str = typer.prompt(question, default="l", show_default=False, err=True)
-        if (letter := said.strip()[:1].lower()) and letter in choices + "l":
-            return letter
+        said = said.strip().lower()
+        if said in _ANSWERS and said[0] in choices + "l":
+            return said[0]
 
 
 def _text(question: str) -> str:
