@@ -110,6 +110,7 @@ def test_the_cinema_story_ends_at_190_on_its_fourth_turn(rienda):
         (["run", "post.py", "hi", "--model", "antropic:x"], "Did you mean 'anthropic'"),
         (["show", "nothing"], "no run 'nothing'"),
         (["settle", "a.1"], "--happened"),
+        (["audit", "--journal", "jornal.db"], "no journal at jornal.db"),
     ],
 )
 def test_wrong_usage_is_one_line(rienda, arguments, says):

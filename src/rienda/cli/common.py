@@ -77,6 +77,8 @@ def print_json(value: object) -> None:
 def desk_at(journal: str | None) -> "Desk":
     from rienda.desk import Desk
 
+    if journal and "://" not in journal and not os.path.exists(os.path.expanduser(journal)):
+        raise ConfigError(f"there is no journal at {journal}")
     return Desk(journal)
 
 
