@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
-from rienda import Agent, schema_tool, tool
+from rienda import Agent, Limits, schema_tool, tool
 from rienda.errors import ConfigError, InvalidArguments
 from rienda.testing import ScriptedModel, call
 from rienda.tools.arguments import decode_arguments
@@ -115,6 +115,7 @@ def test_a_remote_reference_is_never_fetched():
         (lambda: 1, "cannot name a tool"),
         (print, "by name|signature"),
         ("text", "must be a function"),
+        (json.JSONEncoder.encode, "is a method"),
     ],
 )
 def test_what_cannot_be_a_tool_says_why(function, says):
@@ -145,3 +146,10 @@ def test_arguments_round_trip_and_no_truncation_of_them_parses(arguments, data):
     assert decode_arguments(text) == arguments
     with pytest.raises(InvalidArguments):
         decode_arguments(text[: data.draw(st.integers(1, len(text) - 1))])
+
+
+def test_a_limit_that_is_always_on_cannot_be_none():
+    with pytest.raises(ConfigError, match="steps must be a number"):
+        Limits(steps=None)
+    with pytest.raises(ConfigError, match="positive numbers of seconds"):
+        schema_tool("t", "", {}, len, timeout=None)

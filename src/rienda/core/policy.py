@@ -98,7 +98,8 @@ class Policy:
             raise ConfigError("autonomy 'limit' needs cap=Cap(ask_above=…)")
         if self.autonomy == "auto" and threshold:
             raise ConfigError("autonomy 'auto' contradicts Cap.ask_above: remove one of them")
-        if not self.timeout > 0 or not (self.expires_in is None or self.expires_in > 0):
+        seconds = (self.timeout, 1 if self.expires_in is None else self.expires_in)
+        if not all(isinstance(each, int | float) and each > 0 for each in seconds):
             raise ConfigError("timeout and expires_in must be positive numbers of seconds")
         if any(isinstance(names, str) for names in (self.secret, *self.allow.values())):
             raise ConfigError("secret and each entry of allow take a list, not one string")
@@ -131,6 +132,8 @@ class Limits:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
+            if name in ("steps", "repeats", "errors") and not isinstance(value, int | float):
+                raise ConfigError(f"Limits.{name} must be a number, not {value!r}")
             if value is not None and not exact(value, f"Limits.{name}"):
                 raise ConfigError(f"Limits.{name} must be above zero")
         if self.cost is not None:

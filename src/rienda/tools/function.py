@@ -120,6 +120,10 @@ def _parameters(
         bare = typing.get_args(hint)[0] if typing.get_origin(hint) is Annotated else hint
         if each.kind not in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
             raise ConfigError(f"a model passes arguments by name, so {name} cannot take {each}")
+        if each.name == "self":
+            raise ConfigError(
+                f"{name} is a method: make the tool from an instance, as tool(thing.{name}, ...)"
+            )
         if any((typing.get_origin(t) or t) is Context for t in (bare, *typing.get_args(bare))):
             context_name = each.name
         elif each.name not in bound:
