@@ -293,3 +293,16 @@ def test_a_new_runs_first_call_is_denied_if_another_took_the_room_after_its_verd
     monkeypatch.setattr(agent.store, "spent", overtaken)
     run = agent.call_sync("transfer", {"to": "ana", "amount": 90})
     assert statuses(run) == ["denied"] and bank.paid == [("bea", 90)]
+
+
+@pytest.mark.parametrize(
+    "doubled",
+    [
+        lambda amount: 2 * amount,
+        lambda amount, **rest: 2 * amount,
+        lambda arguments: 2 * arguments["amount"],
+    ],
+)
+def test_a_caps_function_takes_the_arguments_by_name_or_as_a_mapping(doubled):
+    run = Bank(cap=Cap(doubled, ask_above=100)).agent([pay(50), pay(51)]).run_sync("Pay")
+    assert statuses(run) == ["done", "asking"]

@@ -1,6 +1,7 @@
 """What a call would spend under its caps."""
 
 import decimal
+import inspect
 from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
 from typing import Any
@@ -14,8 +15,16 @@ EXACT = decimal.Context(prec=100)
 ONE = Decimal(1)
 
 
-def _pick(source: str | Callable[[Mapping[str, Any]], Any], values: Mapping[str, Any]) -> Any:
-    return values.get(source) if isinstance(source, str) else source(values)
+def _pick(source: str | Callable[..., Any], values: Mapping[str, Any]) -> Any:
+    """A function gets the arguments that its parameters name, or else the mapping of them all."""
+    if isinstance(source, str):
+        return values.get(source)
+    parameters = inspect.signature(source).parameters if inspect.isfunction(source) else None
+    if parameters and any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+        return source(**values)
+    if parameters and parameters.keys() <= values.keys():
+        return source(**{name: values[name] for name in parameters})
+    return source(values)
 
 
 def amount_of(cap: Cap, values: Mapping[str, Any]) -> Decimal:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal, InvalidOperation
-from typing import Any, Literal, TypedDict, get_args
+from typing import Literal, TypedDict, get_args
 
 from rienda.errors import ConfigError, nearest
 
@@ -31,16 +31,16 @@ def exact(value: object, what: str) -> Decimal:
 class Cap:
     """Bounds on what a tool may spend, or on how often it may be called.
 
-    `amount` and `key` are each an argument's name or a function of the arguments' mapping. Without
-    `amount` the cap counts calls, and `ask_above` is the number that a run may make unasked. With
-    `key`, each of its values has its own totals.
+    `amount` and `key` are each an argument's name or a function of the arguments, by name or as
+    one mapping. Without `amount` the cap counts calls, and `ask_above` is the number that a run may
+    make unasked. With `key`, each of its values has its own totals.
     """
 
-    amount: str | Callable[[Mapping[str, Any]], Number] | None = None
+    amount: str | Callable[..., Number] | None = None
     ask_above: Number | None = None
     per_run: Number | None = None
     per_day: Number | None = None
-    key: str | Callable[[Mapping[str, Any]], object] | None = None
+    key: str | Callable[..., object] | None = None
 
     def __post_init__(self) -> None:
         bounds = [n for n in ("ask_above", "per_run", "per_day") if getattr(self, n) is not None]
