@@ -19,7 +19,7 @@ lint: .venv/.dev
 	$(ENV)/lint-imports
 
 test-real: .venv/.dev
-	sh .ci/debian.sh postgresql chromium
+	sh .ci/debian.sh postgresql chromium iproute2 util-linux
 	sh .ci/node.sh
 	sh .ci/temporal.sh
 	$(ENV)/python -m pytest -q -m real --durations 10

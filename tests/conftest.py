@@ -29,6 +29,7 @@ def postgres_journal(request):
 def own_journal(request, tmp_path, monkeypatch):
     """No test touches the user's journal or reaches a model that they configured."""
     monkeypatch.setenv("RIENDA_JOURNAL", str(tmp_path / "journal.db"))
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
     if request.config.getoption("--postgres"):
         monkeypatch.setenv("RIENDA_JOURNAL", request.getfixturevalue("postgres_journal"))
     for name in ("RIENDA_MODEL", "RIENDA_AUDIT_KEY", "RIENDA_TEMPORAL"):

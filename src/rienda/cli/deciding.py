@@ -54,7 +54,9 @@ def _decide(
         common.print_json({"id": name, "choice": made.choice, "by": made.by, "run": run})
     else:
         typer.echo(f"Recorded: {made.choice.replace('_', ' ')}, by {made.by}.")
-        if info.status in ("waiting", "running"):
+        if desk.store.info(run).ticket:
+            note("The call goes on when its caller repeats it.")
+        elif info.status in ("waiting", "running"):
             note(f"To go on: rienda resume {run}" + " (with the same --journal)" * bool(journal))
 
 

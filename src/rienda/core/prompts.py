@@ -62,12 +62,12 @@ PLANNER = """{instructions}
 Write a plan for the user's request. You cannot call tools now. The tools are:
 {tools}
 
-Give the goal, 2 to 8 steps with no call that was not asked for, and any questions that only \
-the user can answer. Each step has a \
-description, one tool's name (or null), "arguments" with the values that are already known from \
-the request, and "done_when", something observable. Leave out any argument that is not known yet, \
-or bind it to an earlier step's result with {{"$from": step number, "path": "field"}}. Reply with \
-JSON only. With other tools, a plan for "The weather in Oslo, and 20 USD in EUR" would be:
+Give the goal, 2 to 8 steps with no call that was not asked for, and any questions that only the \
+user can answer. Each step has a description, one tool's name (or null), "arguments" with the \
+values that are already known from the request, and "done_when", something observable. Leave out \
+any argument that is not known yet, or bind it to an earlier step's result with {{"$from": step \
+number, "path": "field"}}. Reply with JSON only. With other tools, a plan for "The weather in \
+Oslo, and 20 USD in EUR" would be:
 {{"goal": "Weather and conversion", "steps": [{{"description": "Get the weather", "tool": \
 "weather", "arguments": {{"city": "Oslo"}}, "done_when": "It is known"}}, {{"description": \
 "Convert", "tool": "convert", "arguments": {{"amount": 20, "from": "USD", "to": "EUR"}}, \

@@ -165,13 +165,17 @@ def fork(journal: Journal, setup: Setup, origin: Log, step: int, message: str) -
     return log
 
 
+def ticket_for(conversation: str, tool: str, arguments: Json) -> str:
+    return fingerprint(f"{conversation}/{tool}", arguments)
+
+
 def direct(
     journal: Journal, setup: Setup, tool: str, arguments: Json, session: str, by: str
 ) -> Log:
     """The run of a direct call: the one that its caller is still owed, or a new one."""
     run = new_id()
     session = f"{setup.name}/{session or run}"
-    ticket = fingerprint(f"{session}/{tool}", arguments)
+    ticket = ticket_for(session, tool, arguments)
     for info in journal.find("ticket = ? ORDER BY number DESC LIMIT 1", ticket):
         if info.status in ("running", "waiting") or journal.now() - info.updated < _TICKET_SECONDS:
             return Log.load(journal, info.id)

@@ -1,8 +1,8 @@
 """Finding a call that an earlier process left unfinished."""
 
 from rienda.agent import Agent
-from rienda.core.gate import fingerprint
 from rienda.core.messages import Json
+from rienda.loop.starting import ticket_for
 
 
 def session_owing(agent: Agent, prefix: str, tool: str, arguments: Json) -> str | None:
@@ -15,6 +15,6 @@ def session_owing(agent: Agent, prefix: str, tool: str, arguments: Json) -> str 
     tickets = {info.ticket for info in owed}
     for session in {info.conversation for info in owed}:
         ours = session.startswith(f"{agent.name}/{prefix}")
-        if ours and fingerprint(f"{session}/{tool}", arguments) in tickets:
+        if ours and ticket_for(session, tool, arguments) in tickets:
             return session.removeprefix(f"{agent.name}/")
     return None
