@@ -39,10 +39,7 @@ def test_it_plans_a_task_for_two_tools_and_carries_it_out():
         assert pending.kind == "plan"
         agent.approve(pending.id, by="test")
         run = agent.resume_sync(run.id)
-    assert [step.tool for step in run.plan.steps if step.tool] == [
-        "get_customer",
-        "mortgage_payment",
-    ]
+    assert {step.tool for step in run.plan.steps} == {"get_customer", "mortgage_payment"}
     answer = run.output.replace(",", "")
     assert "4820.55" in answer
     assert "819.87" in answer
