@@ -352,3 +352,13 @@ def test_a_listed_run_has_its_typed_output():
     agent = Agent(ScriptedModel('{"units": 12}'), output=Count)
     run = agent.run_sync("Count")
     assert agent.runs()[0].output == agent.get(run.id).output == Count(units=12)
+
+
+def test_a_cancel_is_not_lost_to_an_outage_at_the_same_moment():
+    def fail(request):
+        agent.cancel("job", by="ops")
+        return ModelError("unavailable", "the provider is down")
+
+    agent = Agent(ScriptedModel(fail, "It went on."))
+    agent.run_sync("Go", id="job")
+    assert agent.resume_sync("job").reason == "cancelled by ops"

@@ -93,7 +93,7 @@ def _model_failed(state: State, event: e.ModelFailed) -> None:
     state.overflowed = event.kind == "overflow"
     state.overflows += state.overflowed
     state.failure = event
-    if event.kind != "overflow" or state.overflows > MAX_OVERFLOWS:
+    if not state.ending and (event.kind != "overflow" or state.overflows > MAX_OVERFLOWS):
         state.ending = e.RunEnded("failed", event.message, final=False)
 
 
