@@ -17,7 +17,7 @@ from pathlib import Path
 import contenders
 import scripted_server
 
-STEPS_IN_ALL = 200
+STEPS_IN_ALL = 100
 
 
 async def rienda(url):

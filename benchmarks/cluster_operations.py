@@ -18,7 +18,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from cluster import shop
 from cluster.servers import Workers, cluster, cpu_seconds, postmaster, until
 
-RUNS = 200
+RUNS = 100
 SIZES = """SELECT pg_wal_lsn_diff(pg_current_wal_lsn(), '0/0'), sum(pg_total_relation_size(relid))
     FROM pg_stat_user_tables"""
 

@@ -14,7 +14,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from cluster import shop
 from cluster.servers import Workers, cluster
 
-SUBMITTERS = 20
+BATCH = 20
 TASK = shop.script(shop.step("pay", amount=shop.ASK_ABOVE + 1))
 
 
@@ -22,12 +22,13 @@ async def measure(worker: psutil.Process, address: str, runs: int) -> None:
     """The first 300 runs end, so that the baseline is a warm worker with none waiting."""
 
     async def add(task: str, count: int) -> None:
-        async def submit() -> None:
-            for _ in range(count // SUBMITTERS):
-                await shop.agent.submit(task)
+        for _ in range(count // BATCH):
+            await asyncio.gather(*(shop.agent.submit(task) for _ in range(BATCH)))
+            await fewer_running_than(BATCH)
+        await fewer_running_than(1)
 
-        await asyncio.gather(*(submit() for _ in range(SUBMITTERS)))
-        while shop.agent.runs(status="running", limit=1):
+    async def fewer_running_than(most: int) -> None:
+        while len(shop.agent.runs(status="running", limit=most)) == most:
             await asyncio.sleep(0.2)
 
     client, began = await Client.connect(address), time.monotonic()

@@ -48,6 +48,8 @@ class TemporalServer:
         command = [self._program, "server", "start-dev", "--headless", "--ip", "127.0.0.1"]
         command += ["--port", self.address.partition(":")[2]]
         command += ["--metrics-port", str(self.metrics_port)]
+        for side in ("Read", "Write"):  # Forwarding between partitions only costs, on one node.
+            command += ["--dynamic-config-value", f"matching.numTaskqueue{side}Partitions=1"]
         if self._durable:
             command += ["--db-filename", self._folder / "temporal.db"]
             command += ["--sqlite-pragma", "journal_mode=wal", "--sqlite-pragma", "synchronous=off"]

@@ -8,6 +8,7 @@ from cluster import shop
 from cluster.shop import deeds, script, step
 
 from rienda import Conflict, Desk, audit
+from rienda.console import Tokens
 from rienda.errors import JournalError
 from rienda.journal.copy import copy_journal
 
@@ -24,6 +25,7 @@ def test_a_copy_keeps_hashes_decisions_and_caps_and_moves_unfinished_runs(old, l
     old.run_sync(script(step("pay", amount=300), step("pay", amount=200)), conversation="c")
     waiting = old.run_sync(script(step("clerk", task=script(step("pay", amount=400)))))
     [pending] = waiting.pending
+    Tokens(old.store).create("ana", "approver")
     command = [sys.executable, "-m", "rienda", "copy-journal", local.journal, "--json"]
     said = subprocess.run([*command, "--journal", old.journal], capture_output=True, text=True)
     assert said.returncode == 0, said.stderr
@@ -31,6 +33,10 @@ def test_a_copy_keeps_hashes_decisions_and_caps_and_moves_unfinished_runs(old, l
     assert audit.head(local.store) == audit.head(old.store)
     assert audit.verify(local.store, audit.head(old.store)).faults == []
     assert local.pending() == [pending]
+    facts = "SELECT name, value FROM meta WHERE name <> 'id' ORDER BY name"
+    assert len(local.store.select(facts)) > 2 and local.store.select(facts) == old.store.select(
+        facts
+    )
 
     with pytest.raises(JournalError, match="goes on only there"):
         old.approve(pending.id, by="ops")

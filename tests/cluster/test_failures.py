@@ -72,7 +72,7 @@ def test_sigterm_finishes_the_effect_under_way_and_hands_the_run_over(remote, wo
 
 
 def test_an_outage_of_temporal_is_named_and_a_decision_taken_in_it_is_kept(
-    remote, workers, temporal, monkeypatch
+    remote, workers, temporal, monkeypatch, capfd
 ):
     monkeypatch.setattr("rienda.temporal.link._PATIENCE", timedelta(seconds=3))
     workers.start()
@@ -82,6 +82,7 @@ def test_an_outage_of_temporal_is_named_and_a_decision_taken_in_it_is_kept(
     with pytest.raises(WorkersUnavailable, match=f"Temporal is unavailable at {temporal.address}"):
         remote.run_sync(script(step("pay", amount=1)))
     assert [each.id for each in remote.runs()] == [run.id] and not deeds()
+    assert not capfd.readouterr().out
     temporal.start()
     ended = ends(remote, run, seconds=45)
     assert ended.output == "paid 400" and len(deeds()) == 1

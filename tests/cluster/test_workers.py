@@ -189,13 +189,10 @@ async def test_serve_in_python_with_an_outage_a_resume_and_the_callers_type(remo
         await serving
 
 
-def test_a_run_that_no_worker_serves_says_so(remote, monkeypatch, caplog):
+async def test_a_run_that_no_worker_serves_says_so(remote, monkeypatch, caplog):
     monkeypatch.setattr("rienda.temporal.dispatch._STALLED_SECONDS", 1)
-
-    async def wait():
-        run, handover = await remote.submit("[]"), asyncio.Event()
-        asyncio.get_running_loop().call_later(1.5, handover.set)
-        return await remote.resume(run.id, handover=handover)
-
-    assert asyncio.run(wait()).status == "running"
-    assert "no worker serves the agent 'shop'" in caplog.text
+    run, handover = await remote.submit("[]"), asyncio.Event()
+    following = asyncio.create_task(remote.resume(run.id, handover=handover))
+    await asyncio.to_thread(until, lambda: "no worker serves the agent 'shop'" in caplog.text)
+    handover.set()
+    assert (await following).status == "running"

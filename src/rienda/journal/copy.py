@@ -58,6 +58,10 @@ def copy_journal(source: str | os.PathLike[str] | None, url: str) -> Copied:
             if there.execute("SELECT 1 FROM runs LIMIT 1").fetchall():
                 raise Conflict(f"{new.name} already has runs: copy into an empty journal")
             counts = {table: _copy(table, here, there) for table in _COLUMNS}
+            there.executemany(  # Such as the console's tokens. The target keeps its own facts.
+                "INSERT INTO meta (name, value) VALUES (?, ?) ON CONFLICT DO NOTHING",
+                here.execute("SELECT name, value FROM meta"),
+            )
     return Copied(new.name, counts["runs"], counts["events"], len(moving))
 
 

@@ -85,9 +85,9 @@ class Dispatcher:
             try:
                 await asyncio.wait_for(grew.wait(), _LOOK_SECONDS)
                 await asyncio.sleep(_GATHER_SECONDS)
-                quiet = -1  # A worker has it.
+                quiet = 0
             except TimeoutError:
-                quiet += quiet >= 0
+                quiet += 1
             if quiet == _STALLED_SECONDS:
                 await self._explain_delay()
 
@@ -127,7 +127,7 @@ class Dispatcher:
                 return
         except WorkersUnavailable as error:
             why = str(error)
-        _log.warning("run %s is stored and waits its turn, but %s", self._run, why)
+        _log.warning("run %s is stored and not moving: %s", self._run, why)
 
 
 def _reopening(state: State) -> list[e.Event]:

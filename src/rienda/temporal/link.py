@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import functools
+import logging
 import re
 from collections.abc import AsyncIterator
 from datetime import timedelta
@@ -12,6 +14,7 @@ from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.envconfig import ClientConfig
+from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
 from temporalio.service import RPCError, RPCStatusCode
 
 from rienda.errors import ConfigError
@@ -24,6 +27,15 @@ LIVE = ("running", "waiting")
 _PATIENCE = timedelta(seconds=10)
 _ADDRESS = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+)(:\d{1,5})?")
 _clients: dict[str, Client] = {}
+
+
+@functools.cache
+def _log_through_python() -> None:
+    """Temporal's core would log to stdout, and report each retry of a call that we report."""
+    forwarding = LogForwardingConfig(logging.getLogger("temporalio"))
+    logs = LoggingConfig("ERROR,temporalio_sdk_core=WARN", forwarding)
+    with contextlib.suppress(RuntimeError):  # The program has a runtime of its own.
+        Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=logs)))
 
 
 class Link:
@@ -67,6 +79,7 @@ class Link:
         except (OSError, RuntimeError) as error:
             raise ConfigError(f"cannot read Temporal's settings: {error}") from None
         settings["target_host"] = self.address
+        _log_through_python()
         try:
             return await asyncio.wait_for(Client.connect(**settings), _PATIENCE.total_seconds())
         except ValueError as error:
