@@ -6,7 +6,7 @@ from runtime.bank import Bank, pay, statuses, told
 from rienda import Agent, Cap, Deny, Desk, Limits, Plan, Step, tool
 from rienda.core import events as e
 from rienda.core.messages import Usage
-from rienda.models import Reply
+from rienda.models import ModelError, Reply
 from rienda.testing import ScriptedModel, call
 
 HAND_OVER = call("clerk", task="Pay")
@@ -110,3 +110,12 @@ def test_a_secret_that_a_child_names_is_masked_in_its_parent():
         run = boss.run_sync("Pay Ana with the code hunter2")
         assert run.task == "Pay Ana with the code [secret]"
         assert "hunter2" not in repr((run.calls, run.events(), boss.store.runs()))
+
+
+def test_the_effects_of_a_child_that_failed_are_told_and_do_not_repeat_unasked():
+    bank = Bank(effect="write")
+    down = ModelError("unavailable", "the provider is down")
+    boss = family(bank, [HAND_OVER, HAND_OVER, "Done."], [pay(5), down, pay(5), "Paid."])
+    run = boss.run_sync("Pay")
+    assert len(bank.paid) == 1 and "repeat" in run.pending[0].reason
+    assert 'transfer{"to":"ana"' in told(boss)

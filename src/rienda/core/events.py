@@ -169,6 +169,8 @@ class CallFinished(Event, frozen=True):
     spend: Spend | None = None
     secret_texts: tuple[str, ...] = ()
     """Those of the sub-agent behind the call, whose task may hold them."""
+    standing: tuple[str, ...] = ()
+    """Fingerprints of the effects of a sub-agent that did not finish."""
 
 
 class CallLost(Event, frozen=True):

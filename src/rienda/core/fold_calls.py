@@ -116,6 +116,7 @@ def finished(state: State, event: e.CallFinished) -> None:
     if event.spend:
         state.delegated[event.call] = event.spend
         history.secrets.update(event.secret_texts)
+        history.standing.update(event.standing)
     if state.contract and judged.step and not event.error:
         for progress in state.contract.progress:
             if event.call in progress.calls:

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from rienda.core import events as e
+from rienda.core import prompts
 from rienda.core.calls import CallState
+from rienda.core.secrets import redacted
 from rienda.core.state import State
 from rienda.errors import CapExceeded, InvalidArguments, OutcomeUnknown, RiendaError, ToolError
 from rienda.journal.log import Log
-from rienda.loop import judging, late, starting
+from rienda.loop import judging, late, starting, undoing
 from rienda.loop.builtins import Builtin, Inside, Said
 from rienda.loop.delegate import Delegate
 from rienda.text import storable
@@ -232,15 +234,18 @@ async def _delegate(driver: "Driver", call: CallState, tool: Delegate, task: str
     spend, secrets = state.spend(), tuple(sorted(state.history.secrets))
     if not state.ended:
         return e.CallParked(name, spend, secrets)
-    done = state.ended.status == "done"
-    text = child.view().text if done else f"The agent {state.status}: {child.view().reason}"
-    trusted, shown = not state.history.untrusted, _shown(driver, text)
+    view, done = child.view(), state.ended.status == "done"
+    text = view.text if done else f"The agent {state.status}: {view.reason}"
+    made = [] if done else (await driver.journal.call(undoing.deeds, log.journal, state)).standing
+    if made:
+        text += "\n" + prompts.EFFECTS.format(calls=redacted(undoing.listed(made), secrets))
     return e.CallFinished(
         name,
         text,
         "" if done else "failed",
-        trusted,
-        shown=shown,
+        not state.history.untrusted,
+        shown=_shown(driver, text),
         spend=spend,
         secret_texts=secrets,
+        standing=undoing.fingerprints(made),
     )

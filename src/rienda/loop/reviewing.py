@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 from rienda.core import events as e
 from rienda.core import prompts
-from rienda.core.calls import spelled
 from rienda.core.pending import CHOICES, Decision, Pending
 from rienda.errors import ConfigError
 from rienda.journal.log import shown
@@ -58,8 +57,7 @@ async def rewind(driver: "Driver") -> None:
             await driver.write(proposal)
             return
     parts = [prompts.SENT_BACK.format(note=state.sent_back or "(none)")]
-    for words, listed in ((prompts.UNDONE, deeds.undone), (prompts.EFFECTS, deeds.standing)):
-        if listed:
-            lines = (spelled(deed.call.tool, deed.call.verdict.arguments) for deed in listed)
-            parts.append(words.format(calls="\n".join(lines)))
+    for words, made in ((prompts.UNDONE, deeds.undone), (prompts.EFFECTS, deeds.standing)):
+        if made:
+            parts.append(words.format(calls=undoing.listed(made)))
     await driver.write(e.Rewound("\n\n".join(parts), undoing.fingerprints(deeds.standing)))

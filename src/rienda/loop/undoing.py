@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import msgspec
 
 from rienda.core import events as e
-from rienda.core.calls import CallState
+from rienda.core.calls import CallState, spelled
 from rienda.core.messages import Call
 from rienda.core.state import State
 from rienda.errors import NotFound
@@ -59,8 +59,12 @@ def deeds(journal: Journal, state: State, first: int = 0, later: Sequence[State]
     )
 
 
-def fingerprints(listed: Sequence[Deed]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(deed.call.verdict.fingerprint for deed in listed))
+def fingerprints(made: Sequence[Deed]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(deed.call.verdict.fingerprint for deed in made))
+
+
+def listed(made: Sequence[Deed]) -> str:
+    return "\n".join(spelled(deed.call.tool, deed.call.verdict.arguments) for deed in made)
 
 
 async def proposal(
