@@ -2,9 +2,10 @@ import asyncio
 import threading
 import time
 from decimal import Decimal
+from typing import Annotated
 
 import pytest
-from pydantic import BaseModel, SecretStr, field_validator
+from pydantic import AfterValidator, BaseModel, SecretStr, field_validator
 from runtime.bank import Bank, pay, results, statuses, told
 
 from rienda import Agent, Conflict, Context, Decision, Desk, Media, ToolError, tool
@@ -293,3 +294,17 @@ def test_settling_after_the_late_result_says_that_it_came():
         time.sleep(0.01)
     with pytest.raises(Conflict, match=r"came late \(done\)"):
         agent.settle(pending.id, happened=False, by="ops")
+
+
+def test_an_edit_asks_again_if_validation_changes_what_the_person_left_alone():
+    paid = []
+
+    @tool(effect="irreversible")
+    def send(to: str, cents: Annotated[int, AfterValidator(lambda euros: euros * 100)]) -> None:
+        paid.append(cents)
+
+    agent = Agent(ScriptedModel(call("send", to="ana", cents=5), "Paid."), tools=[send])
+    (pending,) = agent.run_sync("Pay").pending
+    agent.approve(pending.id, by="ops", arguments={"to": "bea"})
+    run = agent.resume_sync(pending.run)
+    assert not paid and "also changed cents" in run.pending[0].reason

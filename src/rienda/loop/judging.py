@@ -122,9 +122,9 @@ def _rule(
     ruling = gate.judge(
         gate.Case(call, proposal, arguments, identity, authorities, match, spent), state
     )
+    if call.edit and call.phase == "new" and ruling.verdict in ("ask", "allow"):
+        _apply_edit(ruling, call.verdict.arguments or {}, given, arguments)
     verdict = ruling.verdict
-    if verdict == "ask" and call.edit and call.phase == "new" and not ruling.repeat:
-        verdict = "allow"
     if not any(each.rules or (each.policy and each.policy.cap) for each in authorities):
         driver.parsed[call.call.id] = values  # No user's code has had a chance to change them.
     texts: tuple[str, ...] = ()
@@ -151,6 +151,16 @@ def _rule(
         secret=tuple(policy.secret),
         secret_texts=texts,
     )
+
+
+def _apply_edit(ruling: gate.Ruling, shown: Json, edited: Json, arguments: Json) -> None:
+    """An edit is an approval, of all but a repeat or a change that the person did not make."""
+    kept = [name for name, value in shown.items() if edited.get(name) == value]
+    if changed := [name for name in kept if arguments.get(name) != shown[name]]:
+        ruling.verdict = "ask"
+        ruling.reason = f"validating the edited call also changed {', '.join(changed)}"
+    elif not ruling.repeat:
+        ruling.verdict = "allow"
 
 
 def _authorities(driver: "Driver", tool: Tool) -> list[gate.Authority]:
