@@ -72,6 +72,13 @@ class Desk:
         """Everything that waits for a person, oldest first."""
         return self.store.pending(agent=self._only, limit=limit)
 
+    def orphans(self) -> list[Run]:
+        """The runs whose process died. Only resuming one shows what it left for a person."""
+        store, running = self.store, self.runs(status="running")
+        drivers = [Log.load(store, run.id).state.driver for run in running]
+        pairs = zip(running, drivers, strict=True)
+        return [run for run, driver in pairs if driver and not store.alive(driver)]
+
     def approve(
         self, pending_id: str, *, by: str, arguments: Json | None = None, note: str = ""
     ) -> None:

@@ -34,6 +34,8 @@ def send(to: str) -> str:
         file.write(to + "\n")
     print("sending")
     os.system("echo sending")
+    if to == "crash":
+        os._exit(9)
     return "sent \x1b[2J"
 
 @tool(effect="read")
@@ -173,3 +175,10 @@ def test_what_an_agents_code_prints_stays_out_of_the_json(rienda, tmp_path):
     (tmp_path / "post.py").write_text(AGENT + "print('loaded')", encoding="utf-8")
     run = rienda("run", "post.py", "ana", "--json", code=3)
     assert rienda("approve", run["pending"][0]["id"], "--resume", "--json")["status"] == "done"
+
+
+def test_pending_names_a_run_whose_process_died_during_an_effect(rienda):
+    run = rienda("run", "post.py", "crash", "--json", code=3)
+    rienda("approve", run["pending"][0]["id"], "--resume", code=9)
+    assert f"rienda resume {run['id']}" in rienda("pending")
+    assert "settle" in rienda("resume", run["id"], code=3)

@@ -6,6 +6,7 @@ import json
 import os
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -77,7 +78,7 @@ def print_json(value: object) -> None:
 def desk_at(journal: str | None) -> "Desk":
     from rienda.desk import Desk
 
-    if journal and "://" not in journal and not os.path.exists(os.path.expanduser(journal)):
+    if journal and "://" not in journal and not Path(journal).expanduser().exists():
         raise ConfigError(f"there is no journal at {journal}")
     return Desk(journal)
 

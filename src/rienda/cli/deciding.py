@@ -20,7 +20,8 @@ def pending(
     as_json: AsJson = False,
 ) -> None:
     """List what waits for a person."""
-    waiting = common.desk_at(journal).pending(limit=limit + 1)
+    desk = common.desk_at(journal)
+    waiting = desk.pending(limit=limit + 1)
     if as_json:
         common.print_json(waiting[:limit])
     elif not waiting:
@@ -35,6 +36,8 @@ def pending(
             )
     if len(waiting) > limit:
         note(f"More than {limit} wait: raise --limit to see the rest.")
+    for run in desk.orphans():
+        note(f"The process of a run died, perhaps during an effect: rienda resume {run.id}")
 
 
 def _decide(
