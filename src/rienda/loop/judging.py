@@ -123,7 +123,7 @@ def _rule(
         gate.Case(call, proposal, arguments, identity, authorities, match, spent), state
     )
     if call.edit and call.phase == "new" and ruling.verdict in ("ask", "allow"):
-        _apply_edit(ruling, call.verdict.arguments or {}, given, arguments)
+        _apply_edit(ruling, call.verdict, tool, given, arguments)
     verdict = ruling.verdict
     if not any(each.rules or (each.policy and each.policy.cap) for each in authorities):
         driver.parsed[call.call.id] = values  # No user's code has had a chance to change them.
@@ -153,10 +153,15 @@ def _rule(
     )
 
 
-def _apply_edit(ruling: gate.Ruling, shown: Json, edited: Json, arguments: Json) -> None:
+def _apply_edit(
+    ruling: gate.Ruling, seen: Judged, tool: Tool, edited: Json, arguments: Json
+) -> None:
     """An edit is an approval, of all but a repeat or a change that the person did not make."""
+    shown = seen.arguments or {}
     kept = [name for name, value in shown.items() if edited.get(name) == value]
-    if changed := [name for name in kept if arguments.get(name) != shown[name]]:
+    if tool.definition != seen.definition:
+        ruling.verdict, ruling.reason = "ask", "the tool has changed since the call was edited"
+    elif changed := [name for name in kept if arguments.get(name) != shown[name]]:
         ruling.verdict = "ask"
         ruling.reason = f"validating the edited call also changed {', '.join(changed)}"
     elif not ruling.repeat:
