@@ -72,9 +72,9 @@ class Desk:
         """Everything that waits for a person, oldest first."""
         return self.store.pending(agent=self._only, limit=limit)
 
-    def orphans(self) -> list[Run]:
+    def orphans(self, *, limit: int | None = None) -> list[Run]:
         """The runs whose process died. Only resuming one shows what it left for a person."""
-        store, running = self.store, self.runs(status="running")
+        store, running = self.store, self.runs(status="running", limit=limit)
         drivers = [Log.load(store, run.id).state.driver for run in running]
         pairs = zip(running, drivers, strict=True)
         return [run for run, driver in pairs if driver and not store.alive(driver)]

@@ -36,7 +36,7 @@ def pending(
             )
     if len(waiting) > limit:
         note(f"More than {limit} wait: raise --limit to see the rest.")
-    for run in desk.orphans():
+    for run in desk.orphans(limit=limit):
         note(f"The process of a run died, perhaps during an effect: rienda resume {run.id}")
 
 
