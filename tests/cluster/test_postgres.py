@@ -39,9 +39,10 @@ async def paying(agent, gate):
 
 @pytest.mark.timeout(400)
 def test_the_runtimes_tests_pass_on_postgresql():
-    """Those left out name a SQLite file of their own."""
-    own_file = [f"--ignore=tests/runtime/test_{name}.py" for name in ("crashes", "journal_file")]
-    command = [sys.executable, "-m", "pytest", "-q", "--postgres", "tests/runtime", *own_file]
+    """Those left out name a journal of their own."""
+    names = ("crashes", "journal_file", "properties", "review_simulation")
+    ignored = [f"--ignore=tests/runtime/test_{name}.py" for name in names]
+    command = [sys.executable, "-m", "pytest", "-q", "--postgres", "tests/runtime", *ignored]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-5000:]
 

@@ -84,7 +84,8 @@ class Activities:
         _log.info("run %s: %s", run, "handed over" if driven.status == "running" else driven.status)
         if driven.status != "waiting":
             return 0 if driven.status == "running" else None
-        return await journal.call(self._pause, run)
+        pause = await journal.call(self._pause, run)
+        return _BUSY_PAUSE if pause == 0 else pause  # A decision just taken signals by itself.
 
     def _pause(self, run: str) -> float | None:
         try:
