@@ -119,8 +119,9 @@ class Agent(Setup, Desk):
     def stream(self, task: str, **options: Unpack[Running]) -> Stream:
         """The same as `run`, as an async iterator of its events."""
 
-        async def start(on_event: Watcher) -> Run:
-            options["on_event"] = on_event
+        async def start(feed: Watcher) -> Run:
+            own = options.get("on_event")
+            options["on_event"] = (lambda entry: (feed(entry), own(entry))) if own else feed
             return await self.run(task, **options)
 
         return Stream(start)

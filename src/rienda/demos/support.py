@@ -18,6 +18,10 @@ CUSTOMERS = [
     ("Ximena Robles", "ximena@example.com", "Mexico", "USD", "+52 55 0000 0003", 310.75),
     ("Haruto Mori", "haruto@example.com", "Japan", "JPY", "+81 3 0000 0004", 48000),
 ]
+QUESTION = (
+    "I am marta@example.com. What is my balance in euros, how warm is it in my country's capital, "
+    "and what are its public holidays in 2027?"
+)
 INSTRUCTIONS = (
     "You answer a company's customers. Take every figure from a tool. "
     "If a service cannot be reached, do not retry or guess: say which part is missing, and still "
