@@ -111,6 +111,12 @@ async def resuming(url, journal, steps):
     return await timed(partial(agent.resume, run.id), steps)
 
 
+async def conversation(url, journal, turns):
+    llm = model("openai-chat:scripted", base_url=url, api_key="none")
+    agent = Agent(llm, journal=journal)
+    return await timed(partial(agent.run, "STEPS=0", conversation="chat"), 1, turns)
+
+
 async def filled(journal, events):
     """A journal of runs that each make 100 capped calls in 324 events."""
     cap = Cap("a", per_day=10**12)
@@ -149,6 +155,7 @@ SURFACES = {
     "mcp": (mcp_calls, 100, "calls", "call"),
     "parallel": (parallel_calls, 100, "calls in a turn", "call"),
     "resume": (resuming, 200, "steps", "step resumed"),
+    "conversation": (conversation, 40, "turns", "turn"),
     "audit": (cap_and_audit, 100_000, "events", "event"),
 }
 

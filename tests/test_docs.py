@@ -30,7 +30,7 @@ def examples():
             yield pytest.param(page, id=page.name)
 
 
-@pytest.mark.parametrize("page", examples())
+@pytest.mark.parametrize("page", list(examples()))
 def test_the_examples_run(page, tmp_path):
     script = tmp_path / "example.py"
     script.write_text("\n".join(blocks(page, "python", ["", "real"])), encoding="utf-8")

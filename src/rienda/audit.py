@@ -17,8 +17,9 @@ from rienda.core.history import History
 from rienda.core.state import State
 from rienda.errors import ConfigError, Conflict, IllegalEvent, JournalError
 from rienda.journal import Journal, RunInfo, chain
+from rienda.journal.inheritance import folded, inherited, opening
 from rienda.journal.ledger import DAY_MICROS
-from rienda.journal.log import Log, folded, inherited, opening
+from rienda.journal.log import Log
 from rienda.run import CallRecord, record_of
 
 Head = Mapping[str, tuple[int, str]]

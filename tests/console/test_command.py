@@ -104,8 +104,7 @@ def test_trace_needs_a_provider_and_then_uses_it(tmp_path):
     (tmp_path / "traced.py").write_text(TRACED, encoding="utf-8")
     with command(str(tmp_path / "traced.py"), "--otel") as site:
         start(site.client(), "Hello")
-        site.process.kill()
-        assert '"name": "invoke_agent agent"' in site.process.communicate()[0]
+        assert any('"name": "invoke_agent agent"' in line for line in site.process.stderr)
 
 
 def test_a_busy_port_is_one_line():

@@ -61,6 +61,26 @@ def test_a_conversation_carries_history_between_runs_and_agents_instances():
         later.replace(name="other").run_sync("hi", conversation=first.conversation)
 
 
+def test_a_long_conversation_reads_only_its_last_turns_and_a_fork_leaves_it_alone(monkeypatch):
+    agent = Agent(ScriptedModel(*map(str, range(22))))
+    runs = [agent.run_sync(f"q{n}", conversation="chat") for n in range(20)]
+    agent.fork_sync(runs[-1].id, 0, "aside")
+    entries, read = agent.store.entries, []
+    monkeypatch.setattr(agent.store, "entries", lambda *a: read.append(a) or entries(*a))
+    agent.run_sync("last", conversation="chat")
+    said = [text for n in range(20) for text in (f"q{n}", str(n))]
+    assert [each.text for each in agent.llm.requests[-1].messages] == [*said, "last"]
+    assert len(read) == 2
+
+
+async def test_a_stream_also_feeds_its_callers_watcher():
+    watched = []
+    streamed = [
+        each async for each in Agent(ScriptedModel("hi")).stream("go", on_event=watched.append)
+    ]
+    assert watched == streamed != []
+
+
 @pytest.mark.parametrize(
     ("bad", "says"),
     [

@@ -1,5 +1,6 @@
 """What the model is shown of a conversation, and how that is kept within its budget."""
 
+import copy
 from collections.abc import Iterable
 
 from msgspec.structs import replace
@@ -45,6 +46,12 @@ class History:
         self.offloaded = False
         self._estimate = 0
         self._unseen = 0
+
+    def copy(self) -> "History":
+        """One that can be added to without changing this one. Messages and calls are shared."""
+        twin = History()
+        vars(twin).update({name: copy.copy(value) for name, value in vars(self).items()})
+        return twin
 
     def tokens(self, preamble: int) -> int:
         """The size of the next request: an estimate, corrected by the provider's last count."""

@@ -8,12 +8,12 @@ import msgspec
 
 from rienda.core import events as e
 from rienda.core import fold
-from rienda.core.history import History
 from rienda.core.pending import Pending
 from rienda.core.secrets import masked, redacted
 from rienda.core.state import State
-from rienda.errors import CapExceeded, Conflict, IllegalEvent, JournalError
+from rienda.errors import CapExceeded, Conflict, IllegalEvent
 from rienda.journal import chain
+from rienda.journal.inheritance import folded, inherited, opening
 from rienda.journal.store import Change, Journal, RunInfo, Taken
 
 _FACTS = (
@@ -22,35 +22,6 @@ _FACTS = (
 )  # fmt: skip
 """Events that stay true whatever another writer appended meanwhile. The rest are intentions."""
 _TASK_CHARS = 300
-
-
-def inherited(journal: Journal, after: tuple[str, int] | None) -> History:
-    """The history that a run starts with: its conversation's earlier runs, folded."""
-    earlier = []
-    while after:
-        entries = journal.entries(after[0])[: after[1]]
-        if len(entries) < after[1]:
-            raise JournalError(f"the journal is corrupt: run {after[0]} has lost its last events")
-        earlier.append(entries)
-        after = opening(entries).after
-    history = History()
-    for entries in reversed(earlier):
-        folded(entries, history)
-    return history
-
-
-def opening(entries: list[e.Entry]) -> e.RunStarted:
-    if not entries or not isinstance(first := entries[0].event, e.RunStarted):
-        raise JournalError("the journal is corrupt: a run has lost its first event")
-    return first
-
-
-def folded(entries: list[e.Entry], history: History) -> State:
-    state = State(entries[0].run, history)
-    for entry in entries:
-        fold.apply(state, entry.event, entry.at)
-    state.moves.clear()
-    return state
 
 
 def shown(state: State) -> Iterator[Pending]:

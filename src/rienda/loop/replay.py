@@ -10,7 +10,8 @@ from rienda.core.calls import spelled
 from rienda.core.secrets import redacted
 from rienda.core.state import State
 from rienda.journal import Journal
-from rienda.journal.log import Log, inherited, opening
+from rienda.journal.inheritance import inherited, opening
+from rienda.journal.log import Log
 from rienda.loop import asking, judging, starting
 from rienda.loop.delegate import Delegate
 from rienda.loop.driver import Driver, Options

@@ -11,7 +11,8 @@ from rienda.core.secrets import redacted
 from rienda.core.state import State
 from rienda.desk import cancel_family
 from rienda.errors import ConfigError
-from rienda.journal.log import Log, inherited, opening
+from rienda.journal.inheritance import inherited, opening
+from rienda.journal.log import Log
 from rienda.loop.driver import Options
 from rienda.loop.setup import Setup
 from rienda.temporal import WorkersUnavailable

@@ -156,7 +156,8 @@ def _convert(source: Path, target: Path) -> Path:
     partial.unlink(missing_ok=True)
     _check_space(target.parent, size * 17 // 32, "convert the model")
     try:
-        with tqdm(desc="Converting the model, once", total=size, unit="B", unit_scale=True) as bar:
+        title = "Converting the model, once"
+        with tqdm(desc=title, total=size, unit="B", unit_scale=True, mininterval=1) as bar:
             convert(source, partial, bar.update)
         with partial.open("r+b") as file:
             os.fsync(file.fileno())
