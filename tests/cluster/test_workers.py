@@ -15,11 +15,13 @@ from cluster.shop import deeds, script, step
 from console.hosting import Site, in_thread
 from temporalio.client import Client, WorkflowExecutionStatus
 
-from rienda import Agent, Decision, Desk, Limits
+from rienda import Agent, Cap, Decision, Desk, Limits
 from rienda.console import Console
 from rienda.core import events as e
 from rienda.errors import ConfigError
+from rienda.evals import Case, evaluate_sync
 from rienda.models import ModelError
+from rienda.temporal import WorkersUnavailable
 from rienda.temporal.worker import serve
 from rienda.testing import ScriptedModel
 
@@ -153,6 +155,25 @@ def test_the_command_line_submits_and_decides(agent):
     printed = json.loads(said.stdout)
     assert rienda("approve", printed["pending"][0]["id"], "--by", "ops").returncode == 0
     assert ends(agent, agent.get(printed["id"])).output == "paid 400"
+
+
+def test_an_evaluation_runs_on_the_worker_and_still_pays_nothing(agent):
+    cap = Cap("amount", ask_above=shop.ASK_ABOVE, per_day=int(os.environ["SHOP_PER_DAY"]))
+    tools = [shop.look, shop.pay.declare(cap=cap)]  # As the worker built them.
+    agent = agent.replace(tools=[*tools, shop.reserve, shop.clerk.replace(tools=tools)])
+    task, before = script(step("look"), step("pay", amount=400)), len(deeds())
+    cases = [
+        Case(task, id="approved", approve=True, results={"pay": "as if"}, contains="as if"),
+        Case(task, id="refused", contains="paid"),
+    ]
+    result = evaluate_sync(agent, cases, trials=2)
+    assert [trial.passed for trial in result.trials] == [True, True, False, False]
+    assert [(d.tool, d.pid != os.getpid()) for d in deeds()[before:]] == [("look", True)] * 4
+    with pytest.raises(ConfigError, match="another version of the agent"):
+        evaluate_sync(agent.replace(instructions="Be new."), cases, trials=1, concurrency=1)
+    with pytest.raises(WorkersUnavailable, match="no worker serves"):
+        evaluate_sync(agent.replace(name="unserved"), cases)
+    assert not agent.store.select("SELECT name FROM meta WHERE name LIKE ?", "trial/%")
 
 
 def test_the_http_api_submits(agent):

@@ -98,9 +98,9 @@ def test_no_real_effect_runs_by_default(pay, paid, declared, delegated, tmp_path
     assert not list(tmp_path.iterdir())  # The user's journal would be there.
 
 
-def test_trials_never_go_to_the_agents_workers(pay, monkeypatch):
+def test_trials_that_need_local_code_stay_away_from_the_workers(pay, monkeypatch):
     monkeypatch.setenv("RIENDA_TEMPORAL", "127.0.0.1:1")
-    assert faults([PAY, "Ok"], [pay], tool="pay", approve=True) == []
+    assert faults([PAY, "Ok"], [pay], tool="pay", approve=True, check=lambda _: True) == []
 
 
 async def test_an_mcp_servers_effects_are_stood_in_for_and_its_reads_run():

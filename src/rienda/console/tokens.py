@@ -4,16 +4,16 @@ import hashlib
 import hmac
 import re
 import secrets
-from typing import Literal, TypeVar, get_args
+from typing import Literal, get_args
 
 import msgspec
 
 from rienda.errors import ConfigError, Conflict, NotFound, RiendaError, nearest
 from rienda.journal import Target, open_journal
+from rienda.journal.records import Records
 from rienda.journal.store import Taken
 from rienda.text import visible
 
-T = TypeVar("T")
 Role = Literal["viewer", "operator", "approver"]
 ROLES: tuple[Role, ...] = get_args(Role)
 """Each may do all that those before it may."""
@@ -57,6 +57,7 @@ class Tokens:
 
     def __init__(self, journal: Target = None) -> None:
         self._journal = open_journal(journal)
+        self._records = Records(self._journal)
 
     def create(self, name: str, role: str = "viewer") -> str:
         """A new token's text, which cannot be had again."""
@@ -66,17 +67,19 @@ class Tokens:
             raise ConfigError(f"there is no role {role!r}. {nearest(role, ROLES)}")
         text = f"rnd_{_key(name)}{secrets.token_hex(24)}"
         try:
-            self._put(f"token/{_key(name)}", Token(name, role, self._journal.now(), _digest(text)))
+            self._records.add(
+                f"token/{_key(name)}", Token(name, role, self._journal.now(), _digest(text))
+            )
         except Taken:
             raise Conflict(f"a token is already named {name!r}: revoke it first") from None
         return text
 
     def all(self) -> list[Token]:
-        return sorted(self._under("token", Token).values(), key=lambda each: each.created)
+        return sorted(self._records.under("token", Token).values(), key=lambda each: each.created)
 
     def revoke(self, name: str) -> None:
         """The token and its sessions stop working."""
-        if not self._delete(f"token/{_key(name)}"):
+        if not self._records.delete(f"token/{_key(name)}"):
             names = (each.name for each in self.all())
             raise NotFound(f"no token is named {name!r}. {nearest(name, names)}")
 
@@ -87,39 +90,21 @@ class Tokens:
     def sign_in(self, token: Token) -> str:
         """A cookie's value. It is not the token, since browsers send cookies to every port."""
         now, cookie = self._journal.now(), secrets.token_hex(32)
-        for row, session in self._under("session", _Session).items():
+        for row, session in self._records.under("session", _Session).items():
             if session.expires < now:
-                self._delete(row)
-        self._put(f"session/{_digest(cookie)}", _Session(token, now + SESSION_SECONDS))
+                self._records.delete(row)
+        self._records.add(f"session/{_digest(cookie)}", _Session(token, now + SESSION_SECONDS))
         return cookie
 
     def signed_in(self, cookie: str) -> Token | None:
-        session = self._get(f"session/{_digest(cookie)}", _Session)
+        session = self._records.get(f"session/{_digest(cookie)}", _Session)
         if session is None or session.expires < self._journal.now():
             return None
         return self._standing(_key(session.token.name), session.token.digest)
 
     def sign_out(self, cookie: str) -> None:
-        self._delete(f"session/{_digest(cookie)}")
+        self._records.delete(f"session/{_digest(cookie)}")
 
     def _standing(self, key: str, digest: str) -> Token | None:
-        token = self._get(f"token/{key}", Token)
+        token = self._records.get(f"token/{key}", Token)
         return token if token and hmac.compare_digest(token.digest, digest) else None
-
-    def _get(self, row: str, kind: type[T]) -> T | None:
-        found = self._journal.select("SELECT value FROM meta WHERE name = ?", row)
-        return msgspec.json.decode(found[0][0], type=kind) if found else None
-
-    def _under(self, prefix: str, kind: type[T]) -> dict[str, T]:
-        rows = self._journal.select("SELECT name, value FROM meta WHERE name LIKE ?", f"{prefix}/%")
-        return {row: msgspec.json.decode(value, type=kind) for row, value in rows}
-
-    def _put(self, row: str, value: msgspec.Struct) -> None:
-        text = msgspec.json.encode(value).decode()
-        with self._journal.transaction(durable=True) as sql:
-            sql.execute("INSERT INTO meta (name, value) VALUES (?, ?)", (row, text))
-
-    def _delete(self, row: str) -> bool:
-        with self._journal.transaction(durable=True) as sql:
-            gone = sql.execute("DELETE FROM meta WHERE name = ? RETURNING name", (row,))
-            return bool(gone.fetchall())

@@ -2,10 +2,10 @@
 
 import contextlib
 import dataclasses
-import hashlib
+import importlib
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
@@ -19,7 +19,7 @@ from rienda.evals.concurrency import each_of
 from rienda.evals.results import NO_TOOL, Evaluation, Trial
 from rienda.evals.stage import catalogue
 from rienda.evals.suite import Case, distinct, load_suite
-from rienda.evals.trial import Examiner
+from rienda.evals.trial import Examiner, digest
 from rienda.loading import load_object
 from rienda.loop.toolbox import RESERVED
 from rienda.models import Model
@@ -67,13 +67,14 @@ async def evaluate(agent: Agent, suite: Suite, **options: Unpack[Options]) -> Ev
         customer,
     )
     _check_names(examiner, cases)
+    play = await _player(examiner, cases, options)
     tell = options.get("on_trial") or (lambda done, total: None)
     folder, fresh = options.get("progress"), options.get("fresh", False)
     with _kept(folder, examiner, cases, fresh) as (old, keep):
         done = {(t.task, t.trial): t for t in old if int(t.trial) <= count and not t.outage}
 
         async def run(job: tuple[Case, int]) -> None:
-            trial = done[job[0].id, job[1]] = await examiner.trial(*job)
+            trial = done[job[0].id, job[1]] = await play(*job)
             keep(trial)
             tell(len(done), count * len(cases))
 
@@ -88,6 +89,20 @@ async def evaluate(agent: Agent, suite: Suite, **options: Unpack[Options]) -> Ev
     name = Path(suite).name if isinstance(suite, str | os.PathLike) else ""
     trials = [done[case.id, number] for case in cases for number in numbers]
     return Evaluation(trials, agent.name, agent.llm.name, name)
+
+
+async def _player(
+    examiner: Examiner, cases: Sequence[Case], options: Options
+) -> Callable[[Case, int], Awaitable[Trial]]:
+    """Trials go to the agent's workers, unless they act or need code that only this process has."""
+    roles = options.get("judge"), options.get("customer")
+    code = examiner.world or any(isinstance(each, Model) for each in roles)
+    code = code or any(case.check or any(map(callable, case.results.values())) for case in cases)
+    if code or examiner.live or not examiner.agent.workers_address:
+        return examiner.trial
+    sender = importlib.import_module("rienda.temporal.trials").Sender(examiner, *roles)
+    await sender.check()
+    return sender.trial  # type: ignore[no-any-return]
 
 
 def evaluate_sync(agent: Agent, suite: Suite, **options: Unpack[Options]) -> Evaluation:
@@ -142,17 +157,9 @@ def _with_checks(cases: Sequence[Case]) -> list[Case]:
 
 def _digest(examiner: Examiner, cases: Sequence[Case]) -> str:
     """Changes with whatever can be seen to make earlier trials incomparable."""
-    agents = [examiner.agent, *(tool.agent for tool in examiner.delegates)]
     source = re.match(r".*?\.(py|toml)(?=:| |$)", examiner.agent.source)
-    parts = (
-        [(a.name, a.llm.name, a.instructions, a.answer_style, a.plan, a.limits) for a in agents],
-        [(tool.definition, tool.spec.examples, tool.policy) for tool in examiner.tools],
-        (examiner.judge.name, examiner.customer.name, sorted(examiner.live), examiner.world),
-        Path(source[0]).read_bytes() if source and Path(source[0]).is_file() else b"",
-        cases,
-    )
-    named = msgspec.json.encode(parts, enc_hook=lambda v: getattr(v, "__name__", type(v).__name__))
-    return hashlib.sha256(named).hexdigest()[:32]
+    code = Path(source[0]).read_bytes() if source and Path(source[0]).is_file() else b""
+    return digest(examiner.version, code, cases)
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """One trial: play a case on fresh state, and grade what happened."""
 
 import functools
+import hashlib
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -29,6 +30,11 @@ _APPROVER = "the approver"  # The model reads this name, so it must not give the
 _LINE_CHARS = 4000
 
 
+def digest(*parts: object) -> str:
+    named = msgspec.json.encode(parts, enc_hook=lambda v: getattr(v, "__name__", type(v).__name__))
+    return hashlib.sha256(named).hexdigest()[:32]
+
+
 @dataclass(frozen=True)
 class Examiner:
     """What all the trials of an evaluation share."""
@@ -51,6 +57,19 @@ class Examiner:
     @cached_property
     def delegates(self) -> list[Delegate]:
         return [tool for tool in self.tools if isinstance(tool, Delegate)]
+
+    @cached_property
+    def version(self) -> str:
+        """Changes with whatever can be seen of the agents, their tools and their examiners."""
+        agents = [self.agent, *(tool.agent for tool in self.delegates)]
+        return digest(
+            [
+                (a.name, a.llm.name, a.instructions, a.answer_style, a.plan, a.limits)
+                for a in agents
+            ],
+            [(tool.definition, tool.spec.examples, tool.policy) for tool in self.tools],
+            (self.judge.name, self.customer.name, sorted(self.live), self.world),
+        )
 
     async def trial(self, case: Case, number: int) -> Trial:
         stage, asked = Stage(case.results, self.live), list[Pending]()

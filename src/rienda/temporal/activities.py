@@ -12,7 +12,7 @@ from temporalio.exceptions import ApplicationError
 
 from rienda.agent import Agent
 from rienda.errors import Conflict, JournalUnavailable, NotFound, RiendaError
-from rienda.journal.log import opening
+from rienda.journal.inheritance import opening
 from rienda.run import Run
 from rienda.temporal.link import LIVE, Link
 from rienda.temporal.relay import Relay
@@ -34,7 +34,7 @@ class Activities:
     async def relay(self) -> None:
         work = asyncio.create_task(Relay(self._link).run())
         try:
-            await _attend(work, work.cancel)
+            await attend(work, work.cancel)
         finally:
             work.cancel()
         if not work.cancelled():
@@ -46,7 +46,7 @@ class Activities:
         attempt, handover = activity.info().attempt, asyncio.Event()
         work = asyncio.create_task(self._drive(run, handover, takeover=attempt > 1))
         try:
-            await _attend(work, handover.set)
+            await attend(work, handover.set)
         except asyncio.CancelledError:
             # Temporal may have given up on a live worker. Its step is then worth finishing.
             handover.set()
@@ -103,7 +103,7 @@ class Activities:
         return own is not None and opening(self._journal.entries(run)).output_schema != own.schema
 
 
-async def _attend(work: asyncio.Task[Any], on_shutdown: Callable[[], object]) -> None:
+async def attend(work: asyncio.Task[Any], on_shutdown: Callable[[], object]) -> None:
     """Send heartbeats until the work is done."""
 
     async def watch() -> None:

@@ -13,7 +13,8 @@ from rienda.errors import ConfigError
 from rienda.temporal import WorkersUnavailable
 from rienda.temporal.activities import BEAT_SECONDS, Activities, Deps
 from rienda.temporal.link import Link
-from rienda.temporal.workflows import RelayWorkflow, RunWorkflow
+from rienda.temporal.trials import Trials
+from rienda.temporal.workflows import RelayWorkflow, RunWorkflow, TrialWorkflow
 
 _RELAY_CHECK_SECONDS = 30
 _log = logging.getLogger("rienda")
@@ -45,7 +46,7 @@ async def serve(
             await link.ensure_relay()
             await agent.toolbox()
             here = agent.replace(workers="", journal=link.journal, model=agent.llm)
-            workers += await _workers(Activities(here, link, deps), link, concurrency, grace)
+            workers += await _workers(here, link, deps, concurrency, grace)
             _log.info("serving %s from %s through %s", agent.name, link.journal.name, link.address)
         await _run(workers, links, stop)
     finally:
@@ -53,7 +54,10 @@ async def serve(
             await agent.aclose()
 
 
-async def _workers(does: Activities, link: Link, concurrency: int, grace: float) -> list[Worker]:
+async def _workers(
+    agent: Agent, link: Link, deps: Deps | None, concurrency: int, grace: float
+) -> list[Worker]:
+    does = Activities(agent, link, deps)
     shared: dict[str, Any] = {
         "workflow_runner": UnsandboxedWorkflowRunner(),
         "max_cached_workflows": 0,  # So a waiting run takes no memory, and is tied to no worker.
@@ -65,8 +69,8 @@ async def _workers(does: Activities, link: Link, concurrency: int, grace: float)
         runs = Worker(
             client,
             task_queue=link.queue,
-            workflows=[RunWorkflow],
-            activities=[does.drive],
+            workflows=[RunWorkflow, TrialWorkflow],
+            activities=[does.drive, Trials(agent).trial],
             max_concurrent_activities=concurrency,
             **shared,
         )

@@ -41,6 +41,19 @@ class RunWorkflow:
         workflow.continue_as_new(run)
 
 
+@workflow.defn(name="rienda.trial")
+class TrialWorkflow:
+    @workflow.run
+    async def run(self, trial: str) -> None:
+        await workflow.execute_activity(
+            "trial",
+            trial,
+            start_to_close_timeout=_UNBOUNDED,
+            heartbeat_timeout=HEARTBEAT_TIMEOUT,
+            retry_policy=_RETRY,
+        )
+
+
 @workflow.defn(name="rienda.relay")
 class RelayWorkflow:
     """Keeps an agent's relay running on one of its workers."""
