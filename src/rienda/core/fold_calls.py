@@ -266,5 +266,3 @@ def _flow_advances(state: State, call: CallState) -> None:
     elif not succeeded:
         contract.automatic = False
         state.history.inbox.append(prompts.PLAN_STATE.format(checklist=contract.checklist()))
-    elif not contract.open_steps:
-        state.history.inbox.append(prompts.PLAN_CARRIED_OUT)

@@ -83,7 +83,6 @@ PLAN_ACCEPTED = (
     "Goal: {goal}\n{checklist}"
 )
 PLAN_STATE = "The accepted plan stands at:\n{checklist}"
-PLAN_CARRIED_OUT = "The plan's calls have been made. Answer the request from their results."
 OPEN_STEPS = (
     "Some steps of the plan are still open. Finish them, or mark them with update_plan, and then "
     "answer again.\n{checklist}"
