@@ -20,6 +20,7 @@ lint: .venv/.dev
 
 test-real: .venv/.dev
 	sh .ci/debian.sh postgresql chromium iproute2 util-linux
+	$(INSTALL) --no-deps trl==1.21.0  # For the chat templates that it ships.
 	sh .ci/node.sh
 	sh .ci/temporal.sh
 	$(ENV)/python -m pytest -q -m real --durations 10

@@ -37,6 +37,27 @@ async def rienda_writes(folder):
     return await rienda(folder, effect="write", autonomy="auto", trusted_output=True)
 
 
+async def bare_aiohttp(folder):
+    """No framework at all: no validation, gate, retries or journal. It shows the ceiling."""
+    import aiohttp
+    import msgspec
+
+    session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+    url = f"{os.environ['OPENAI_BASE_URL']}/chat/completions"
+
+    async def run(task):
+        messages = [{"role": "user", "content": task}]
+        while True:
+            async with session.post(url, data=msgspec.json.encode({"messages": messages})) as reply:
+                said = msgspec.json.decode(await reply.read())["choices"][0]["message"]
+            if not said.get("tool_calls"):
+                return said["content"]
+            arguments = msgspec.json.decode(said["tool_calls"][0]["function"]["arguments"])
+            messages += [said, {"role": "tool", "content": await add(**arguments)}]
+
+    return run
+
+
 async def agno(folder):
     from agno.agent import Agent
     from agno.models.openai import OpenAIChat

@@ -25,6 +25,15 @@ ROWS = [  # The title, the measurement and its steps, the figure, ours, theirs, 
     ("CPU ms per step, 50 steps", "steps", 50, "cpu", "rienda", PLAIN, 5),
     ("CPU ms per step, 200 steps", "steps", 200, "cpu", "rienda", PLAIN, 10),
     ("Runs a second, 200 at once", "concurrent", CONCURRENT_STEPS, "rate", "rienda", PLAIN, 8),
+    (
+        "The same for a bare loop",
+        "concurrent",
+        CONCURRENT_STEPS,
+        "rate",
+        "bare_aiohttp",
+        PLAIN,
+        None,
+    ),
     ("Peak MB, 200 at once", "concurrent", CONCURRENT_STEPS, "memory", "rienda", PLAIN, 1),
     ("Seconds to a first answer", "start", 1, "seconds", "rienda", PLAIN, 3),
     ("CPU ms per synced write", "steps", 50, "cpu", "rienda_writes", DURABLE, 5),
@@ -64,9 +73,7 @@ def main():
     with scripted_server.running() as url:
         warm_up = [(name, "start", 1) for name in dict.fromkeys(job[0] for job in jobs)]
         for index, job in enumerate(warm_up + jobs * given.rounds):  # Bytecode is compiled first.
-            result = measure(
-                sys.executable if job[0].startswith("rienda") else given.peers, url, *job
-            )
+            result = measure(given.peers if job[0] in given.only else sys.executable, url, *job)
             results[job] += [result] * (index >= len(warm_up))
     print("| Measure | rienda | Peers | Against the best | Target |\n|---|---|---|---|---|")
     for title, kind, steps, figure, ours, theirs, target in rows:

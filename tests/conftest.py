@@ -1,3 +1,4 @@
+import signal
 import uuid
 from pathlib import Path
 
@@ -7,6 +8,11 @@ from postgres_server import postgres, postgres_url  # noqa: F401
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("quick")
+
+
+def pytest_configure():
+    # A shell's background job ignores SIGINT, and so would the processes that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

@@ -48,7 +48,7 @@ def places(value):
 @given(streamed=st.booleans(), junk=values)
 def test_a_reply_with_any_field_spoilt_is_read_or_refused_cleanly(dialect, streamed, junk):
     made, request = model(NAMES[dialect]), ask()
-    sent = made.history(made.name, made.settings, frozenset(), 0)
+    sent = made.history(made.name, made.settings, frozenset(), request)
     body = json.loads(
         json.dumps(WRITERS[dialect](Turn("Hi", [("add", "{}")], "s", ids=["c"]), streamed))
     )

@@ -1,5 +1,6 @@
 """The SQLite file, and the audit's answer to someone who edits it."""
 
+import asyncio
 import contextlib
 import csv
 import io
@@ -8,9 +9,9 @@ import os
 import sqlite3
 
 import pytest
-from runtime.bank import Bank, pay
+from runtime.bank import Bank, pay, statuses
 
-from rienda import Cap, Decision, Desk, Limits, audit, tool
+from rienda import Cap, Context, Decision, Desk, Limits, audit, tool
 from rienda.errors import JournalError
 from rienda.journal.sqlite import SqliteJournal
 from rienda.testing import call
@@ -81,6 +82,47 @@ def test_the_disk_is_synced_before_an_effect_and_not_for_a_read(path):
     agent = Bank().agent(call("look"), call("act"), "ok", tools=tools)
     agent.run_sync("go")
     assert synced == [False, True]
+
+
+async def test_concurrent_runs_share_commits_and_each_effect_finds_its_start_on_disk(path):
+    statements, found = [], []
+
+    @tool(autonomy="auto", trusted_output=True, cap=Cap(per_day=25))
+    async def act(context: Context) -> int:
+        with contextlib.closing(SqliteJournal(path)) as other:
+            found.append(Desk(other).get(context.run_id).calls[0].status)
+        return 1
+
+    agents = [Bank().agent(call("act"), "ok", tools=[act]) for _ in range(30)]
+    agents[0].store.connection.set_trace_callback(statements.append)
+    runs = await asyncio.gather(*(agent.run("go") for agent in agents[:20]))
+    assert statements.count("COMMIT") < 10 and "PRAGMA synchronous = FULL" in statements
+    runs += await asyncio.gather(*(agent.run("go") for agent in agents[20:]))
+    assert sorted(run.calls[0].status for run in runs) == ["denied"] * 5 + ["done"] * 25
+    assert found == ["running"] * 25 and not audit.verify(agents[0].store).faults
+
+
+async def test_a_cancellation_at_any_turn_of_a_shared_commit_loses_and_invents_nothing(path):
+    outcomes, made = set(), []
+
+    @tool(autonomy="auto", trusted_output=True)
+    async def act(context: Context) -> int:
+        made.append(context.run_id)
+        return 1
+
+    for turns in range(2, 14):
+        agents = [Bank().agent(call("act"), "ok", tools=[act]) for _ in range(3)]
+        tasks = [asyncio.create_task(a.run("go", id=f"r{turns}-{n}")) for n, a in enumerate(agents)]
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        tasks[0].cancel()
+        await asyncio.wait(tasks)
+        await asyncio.sleep(0.02)
+        run = agents[0].get(f"r{turns}-0")
+        assert [task.result().output for task in tasks[1:]] == ["ok", "ok"] and not run.pending
+        assert (statuses(run) == ["done"]) == (run.id in made)
+        outcomes.update(statuses(run))
+    assert {"refused", "done"} <= outcomes
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from rienda.core.pending import Decision, run_of
 from rienda.desk import Desk
 from rienda.errors import ConfigError, Conflict, NotFound
 from rienda.journal import Journal
-from rienda.journal.log import opening
+from rienda.journal.inheritance import opening
 from rienda.loop.setup import Planning
 from rienda.loop.undo_run import Undo
 from rienda.run import Run

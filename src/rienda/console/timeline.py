@@ -11,7 +11,7 @@ from rienda.core.messages import NO_USAGE, Usage
 from rienda.core.secrets import redacted
 from rienda.core.state import State
 from rienda.journal import Journal
-from rienda.journal.log import opening
+from rienda.journal.inheritance import opening
 from rienda.loop.builtins import update_plan
 from rienda.run import CallRecord, Run
 

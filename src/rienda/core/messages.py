@@ -12,8 +12,8 @@ Stop = Literal["end", "length", "refusal", "pause", "invalid"]
 to be sent back so that the model can go on, and `invalid` is output that the provider discarded."""
 
 
-class Value(Struct, frozen=True, omit_defaults=True):
-    """Immutable data that is stored as compact JSON."""
+class Value(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Immutable data that is stored as compact JSON. It holds no cycles for the collector."""
 
 
 class Media(Value, frozen=True):

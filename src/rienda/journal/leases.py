@@ -41,6 +41,10 @@ class Leases:
         self._current: _Lease | None = None
         self._held: dict[str, _Lease] = {}
 
+    @property
+    def drivers(self) -> int:
+        return len(self._held)
+
     def enlist(self) -> str:
         with self._lock:
             if self._current is None:

@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import msgspec
 
@@ -87,7 +87,8 @@ class Log:
             while self._staged:
                 staged, driver = self._staged, self._driver
                 try:
-                    self._commit()
+                    change = self._change()
+                    self._stored(change, self.journal.commit(change))
                 except CapExceeded:
                     self._catch_up(staged, driver)
                     self.write()
@@ -100,6 +101,30 @@ class Log:
                     first_try = False
                     self._catch_up(staged, driver)
             return first_try
+
+    def write_as(self, driver: str, events: Sequence[e.Event]) -> bool:
+        """The same for a driver, whose parallel call may just have found the run taken."""
+        with self.lock:
+            return (not events or self.state.driver == driver) and self.write(*events)
+
+    @property
+    def has_staged(self) -> bool:
+        return bool(self._staged)
+
+    @staticmethod
+    def try_together(logs: Sequence["Log"]) -> None:
+        """Store what these have staged in one transaction, or else leave all of it staged."""
+        if len(logs) < 2:
+            return
+        journal = logs[0].journal
+        try:
+            changes = [log._change() for log in logs]
+            with journal.transaction(any(change.durable for change in changes)) as sql:
+                numbers = [journal.apply(sql, change) for change in changes]
+        except Exception:  # Whoever caused it meets it again, in `write`.
+            return
+        for log, change, number in zip(logs, changes, numbers, strict=True):
+            log._stored(change, number)
 
     def update(self, events_for: Callable[[State], Iterable[e.Event]]) -> None:
         """Store the events that a function chooses, asking it again if the run moves meanwhile."""
@@ -120,7 +145,7 @@ class Log:
         due = 0.0 if state.due else min(deadlines, default=None)
         return state.status, due, state.history.untrusted, state.ticket, len(state.history.secrets)
 
-    def _commit(self) -> None:
+    def _change(self) -> Change:
         state, key, digest = self.state, self.journal.key, self._hash
         change = Change(self.number, [], moves=state.moves)
         for seq, micros, event in self._staged:
@@ -134,9 +159,14 @@ class Log:
             change.stirs = bool(self.number) and not self._driver and not state.driver
             change.opened = [each for each in shown(state) if each.id not in self._listed]
             change.closed = [name for name in self._listed if name not in state.pending]
-        self.number = self.journal.commit(change)
+        return change
+
+    def _stored(self, change: Change, number: int) -> None:
+        state = self.state
         staged, self._staged, state.moves = self._staged, [], []
-        self._hash, self._driver, self._indexed, self._listed = digest, state.driver, index, listed
+        self.number, self._hash, self._driver = number, change.rows[-1][2], state.driver
+        if change.info:
+            self._indexed, self._listed = self._index(), tuple(state.pending)
         if self.on_entry:
             for seq, micros, event in staged:
                 entry = e.Entry(state.id, seq, micros / 1e6, event)

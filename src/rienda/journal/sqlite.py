@@ -157,6 +157,10 @@ class SqliteJournal(Journal):
     def alive(self, driver: str) -> bool:
         return self._leases.alive(driver)
 
+    @property
+    def crowded(self) -> bool:
+        return self._leases.drivers > 1
+
     def lock_accounts(self, sql: Sql, accounts: Iterable[str]) -> None:
         """SQLite has one writer at a time."""
 

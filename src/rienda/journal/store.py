@@ -148,6 +148,11 @@ class Journal(ABC):
         """Run code that uses this journal. A local one is quicker than a hop to a thread."""
         return function(*args)
 
+    @property
+    def crowded(self) -> bool:
+        """Whether the drivers of this process do better to share their commits."""
+        return False
+
     def now(self) -> float:
         return self.micros() / 1e6
 
@@ -181,31 +186,33 @@ class Journal(ABC):
 
     def commit(self, change: Change) -> int:
         """Store a change and return the run's number. Raises `Taken` or `CapExceeded`."""
-        number, info = change.number, change.info
         with self.transaction(change.durable) as sql:
-            if info and not number:
-                number = sql.execute(_INSERT_RUN, msgspec.structs.astuple(info)[1:]).fetchall()[0][
-                    0
-                ]
-            sql.executemany(
-                "INSERT INTO events (run, seq, at, hash, body) VALUES (?, ?, ?, ?, ?)",
-                [(number, *row) for row in change.rows],
-            )
-            if info and change.number:
-                sql.execute(_UPDATE_RUN, (*(getattr(info, name) for name in _MUTABLE), number))
-            for name in change.closed:
-                sql.execute("DELETE FROM pending WHERE id = ?", (name,))
-            for each in change.opened:
-                row = (each.id, (info and info.root) or each.run, chain.encode(each))
-                sql.execute("INSERT INTO pending (id, root, body) VALUES (?, ?, ?)", row)
-            for call, charges in change.moves:
-                if charges:
-                    self.lock_accounts(sql, (each.account for each in charges))
-                    ledger.reserve(sql, number, call, charges, self.micros())
-                else:
-                    self.lock_accounts(sql, (r[0] for r in ledger.accounts_of(sql, number, call)))
-                    ledger.refund(sql, number, call)
-            self.announce(sql, number, change)
+            return self.apply(sql, change)
+
+    def apply(self, sql: Sql, change: Change) -> int:
+        """Make a change inside a transaction."""
+        number, info = change.number, change.info
+        if info and not number:
+            [(number,)] = sql.execute(_INSERT_RUN, msgspec.structs.astuple(info)[1:]).fetchall()
+        sql.executemany(
+            "INSERT INTO events (run, seq, at, hash, body) VALUES (?, ?, ?, ?, ?)",
+            [(number, *row) for row in change.rows],
+        )
+        if info and change.number:
+            sql.execute(_UPDATE_RUN, (*(getattr(info, name) for name in _MUTABLE), number))
+        for name in change.closed:
+            sql.execute("DELETE FROM pending WHERE id = ?", (name,))
+        for each in change.opened:
+            row = (each.id, (info and info.root) or each.run, chain.encode(each))
+            sql.execute("INSERT INTO pending (id, root, body) VALUES (?, ?, ?)", row)
+        for call, charges in change.moves:
+            if charges:
+                self.lock_accounts(sql, (each.account for each in charges))
+                ledger.reserve(sql, number, call, charges, self.micros())
+            else:
+                self.lock_accounts(sql, (r[0] for r in ledger.accounts_of(sql, number, call)))
+                ledger.refund(sql, number, call)
+        self.announce(sql, number, change)
         return number
 
     def select(self, query: str, *parameters: Any) -> list[Any]:

@@ -53,6 +53,9 @@ async def perform(driver: "Driver", calls: list[CallState]) -> None:
     try:
         if not await driver.write(*(e.CallStarted(call.call.id) for call in calls)):
             return
+    except asyncio.CancelledError:
+        _record_unmade(driver, calls[0].call.id)
+        raise
     except CapExceeded as error:
         # Another call took the room since the verdict. The gate says what follows from that.
         for call in [each for each in driver.state.turn if each.key == error.args[0]]:
@@ -68,6 +71,14 @@ async def perform(driver: "Driver", calls: list[CallState]) -> None:
                 group.create_task(_run(driver, job))
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
+
+
+def _record_unmade(driver: "Driver", name: str) -> None:
+    """Cancelled while its start was being stored, an effect is known not to have happened."""
+    call = driver.state.history.calls[name]
+    ours = driver.state.driver == driver.name and call.phase == "running"
+    if ours and not (call.is_read or call.losses or call.verdict.delegate):
+        driver.log.stage(e.CallFinished(name, prompts.CANCELLED, "refused", trusted=True))
 
 
 async def _prepare(driver: "Driver", call: CallState) -> _Job | e.Event:

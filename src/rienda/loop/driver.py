@@ -14,6 +14,7 @@ from rienda.core.state import State
 from rienda.core.steps import Do, Judge, NextStep, Perform, next_step
 from rienda.desk import cancel_family
 from rienda.errors import Conflict, JournalError, RiendaError
+from rienda.journal import grouping
 from rienda.journal.log import Log
 from rienda.loop import asking, calling, judging, reviewing
 from rienda.loop.offer import Needs, Offer, needs, offer
@@ -193,7 +194,10 @@ class Driver:
     async def write(self, *events: e.Event) -> bool:
         """Store what is staged, and these events. See `Log.write` for what False means."""
         try:
-            stored = await self.journal.call(self._append, events)
+            if self.journal.crowded and (events or self.log.has_staged):
+                stored = await grouping.write(self.log, self.name, events)
+            else:
+                stored = await self.journal.call(self.log.write_as, self.name, events)
         finally:
             while self._stored:
                 entry = self._stored.pop(0)
@@ -201,10 +205,6 @@ class Driver:
         if not stored and self.state.ending and asyncio.current_task() is not self._task:
             self._interrupt()  # One of several parallel calls was first to hear of a cancellation.
         return stored
-
-    def _append(self, events: tuple[e.Event, ...]) -> bool:
-        with self.log.lock:  # A parallel call's write may just have found the run taken.
-            return (not events or self.state.driver == self.name) and self.log.write(*events)
 
     def _brief(self) -> None:
         state, about = self.state, self.state.started

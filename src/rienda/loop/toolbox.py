@@ -5,15 +5,18 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from rienda.core.policy import Declarations
 from rienda.errors import ConfigError, nearest
-from rienda.loop.search import Index
 from rienda.loop.skills import Skill
 from rienda.tools import Tool
 from rienda.tools.base import PORTABLE_NAME
+
+if TYPE_CHECKING:
+    from rienda.loop.search import Index
 
 RESERVED = ("read_result", "find_tools", "use_tool", "read_skill", "update_plan", "propose_plan")
 
@@ -83,5 +86,7 @@ class Toolbox:
         return self.tools[name]
 
     @cached_property
-    def index(self) -> Index:
+    def index(self) -> "Index":
+        from rienda.loop.search import Index
+
         return Index(self.specs, self.skills.values())

@@ -1,10 +1,11 @@
 """A conversation in a provider's dialect, encoded once and extended at the end."""
 
 import base64
+import copy
 import re
 from collections.abc import Sequence
 from decimal import Decimal
-from typing import Any, Generic
+from typing import Any, Generic, Self
 
 import msgspec
 from msgspec import Raw
@@ -34,12 +35,12 @@ class History(Generic[S]):
     field = "messages"
     usable_id = staticmethod(_usable_id)
 
-    def __init__(self, origin: str, settings: S, quirks: frozenset[str], trusted_from: int) -> None:
+    def __init__(self, origin: str, settings: S, quirks: frozenset[str], request: Request) -> None:
         self.origin = origin
         self.model = origin.partition(":")[2]
         self.settings = settings
         self.quirks = quirks
-        self.trusted_from = trusted_from
+        self.trusted_from = 0
         """Reasoning before this message was refused by the provider, and is left out."""
         self.ids: dict[str, str] = {}
         self._taken: set[str] = set()
@@ -48,6 +49,16 @@ class History(Generic[S]):
         self._last: Message | None = None
         self._open: list[User | Result] = []
         self._open_at = 0
+        fixed, first = self.opening(request)
+        self._chunks += encode(fixed | {self.field: []})[:-2]
+        self._add(first)
+
+    def twin(self, trusted_from: int) -> Self:
+        """A copy of one that has no messages yet, for a run to extend."""
+        twin = copy.copy(self)
+        twin.trusted_from, twin._chunks, twin._taken = trusted_from, self._chunks.copy(), set()
+        twin._open = []
+        return twin
 
     def opening(self, request: Request) -> tuple[Json, list[Json]]:
         """The fields that never change in a run, and any messages before the conversation."""
@@ -70,10 +81,6 @@ class History(Generic[S]):
 
     def body(self, request: Request, rest: Json) -> bytes:
         """The whole body, where `rest` holds the fields that may differ between requests."""
-        if not self._chunks:
-            fixed, first = self.opening(request)
-            self._chunks += encode(fixed | {self.field: []})[:-2]
-            self._add(first)
         new = request.messages[self._seen :]
         if new and self._open and not isinstance(new[0], Assistant):
             del self._chunks[self._open_at :]

@@ -76,6 +76,7 @@ class Hosted(Model, Generic[S]):
         if taken := [field for field in _OURS if field in self.settings.extra]:
             raise ConfigError(f"extra cannot set {taken[0]!r} for {self.name}: rienda writes it")
         self.small = self.settings.small
+        self._last_opening: tuple[object, History[Any]] | None = None
 
     def __repr__(self) -> str:
         return f"<model {self.name}>"
@@ -191,15 +192,20 @@ class Hosted(Model, Generic[S]):
         streamed = request.on_text is not None if settings.stream is None else settings.stream
         history = learnt.history
         if not history or history.quirks != quirks or not history.continues(request.messages):
-            history = learnt.history = self.history(
-                self.name, settings, quirks, learnt.trusted_from
-            )
+            history = learnt.history = self._opening(request, quirks).twin(learnt.trusted_from)
         fields = _given(self.fields(request, streamed, quirks))
         body = history.body(request, _merged(_merged(fields, settings.extra), more))
         reader.history = history
         await exchange(endpoint, self._urls[streamed], body, reader, streamed, settings)
         reply: Reply = reader.reply()
         return reply
+
+    def _opening(self, request: Request, quirks: frozenset[str]) -> History[Any]:
+        """An agent's runs all start alike, so its tools are converted and encoded once."""
+        key, last = (request.instructions, [*request.tools], quirks), self._last_opening
+        if not last or last[0] != key:
+            last = self._last_opening = key, self.history(self.name, self.settings, quirks, request)
+        return last[1]
 
     def _priced(self, usage: Usage) -> Usage:
         if usage.cost is not None and not self.settings.price:
