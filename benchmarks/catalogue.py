@@ -45,8 +45,8 @@ def read_queries(name: str) -> list[dict[str, str]]:
         return list(csv.DictReader(file, delimiter="\t"))
 
 
-def report_recall(tools: dict[tuple[str, str], Tool], misses: str | None) -> None:
-    index = Index([tool.spec for tool in tools.values()], ())
+def report_recall(tools: dict[tuple[str, str], Tool], misses: str | None, search: str) -> None:
+    index = Index([tool.spec for tool in tools.values()], (), search == "meaning")
     for name in SETS:
         queries, first, top = read_queries(name), 0, 0
         for row in queries:
@@ -57,7 +57,9 @@ def report_recall(tools: dict[tuple[str, str], Tool], misses: str | None) -> Non
             if name == misses and wanted not in found:
                 print(f"  {row['query']!r} wants {wanted}, got {', '.join(found)}")
         count = len(queries)
-        print(f"{name}: top-5 {top}/{count} ({top / count:.1%}), top-1 {first / count:.1%}")
+        print(
+            f"{search}, {name}: top-5 {top}/{count} ({top / count:.1%}), top-1 {first / count:.1%}"
+        )
 
 
 def size(instructions: str, specs: list[ToolSpec]) -> int:
@@ -102,7 +104,10 @@ def main() -> None:
     parser.add_argument("--misses", choices=SETS, help="list the queries of that set that miss")
     arguments = parser.parse_args()
     tools = read_tools(arguments.tools)
-    report_recall(tools, arguments.misses)
+    for search in ("words", "meaning"):
+        began = time.process_time()
+        report_recall(tools, arguments.misses, search)
+        print(f"{search}: {time.process_time() - began:.1f} s of CPU for the index and all queries")
     report_size([*tools.values()])
     report_time([*tools.values()])
 

@@ -35,6 +35,15 @@ def offered(agent):
     return [spec.name for spec in agent.llm.requests[0].tools]
 
 
+@pytest.mark.real
+@pytest.mark.parametrize("search", ["words", "meaning"])
+def test_only_a_search_by_meaning_finds_a_tool_that_shares_no_word_with_the_query(search):
+    turns = call("find_tools", query="wire cash"), call("find_tools", query=""), "ok"
+    run = large(Bank(), *turns, tool_search=search).run_sync("go")
+    assert statuses(run) == ["done", "done"]
+    assert run.calls[0].result.startswith('[{"tool":"transfer"') == (search == "meaning")
+
+
 def test_a_small_catalogue_is_sent_whole():
     agent = Bank().agent("Hello.")
     agent.run_sync("Hi")
@@ -157,7 +166,7 @@ def test_any_query_is_text_and_never_syntax(query):
 def test_real_tools_are_found_and_the_first_request_is_a_tenth(shared_data, capsys):
     benchmark = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/catalogue.py"))
     tools = benchmark["read_tools"](shared_data / "mcp-tools.jsonl")
-    benchmark["report_recall"](tools, None)
+    benchmark["report_recall"](tools, None, "words")
     benchmark["report_size"]([*tools.values()])
     report = capsys.readouterr().out
     assert int(re.search(r"tuning: top-5 (\d+)/130", report)[1]) >= 100

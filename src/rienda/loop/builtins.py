@@ -1,7 +1,7 @@
 """The tools that the runtime supplies. They pass the gate like any other, as reads."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,10 +48,14 @@ def _schema(required: list[str], properties: Json) -> Json:
     return {"type": "object", "properties": properties, "required": required}
 
 
-def _builtin(parameters: Json) -> Callable[[Callable[[Inside, Json], Said]], Builtin]:
-    def decorate(function: Callable[[Inside, Json], Said]) -> Builtin:
+_Body = Callable[[Inside, Json], Said | Awaitable[Said]]
+
+
+def _builtin(parameters: Json) -> Callable[[_Body], Builtin]:
+    def decorate(function: _Body) -> Builtin:
         async def invoke(values: dict[str, Any], context: Context[Inside]) -> Said:
-            return function(context.deps, values)
+            said = function(context.deps, values)
+            return said if isinstance(said, Said) else await said
 
         spec = ToolSpec(function.__name__, " ".join((function.__doc__ or "").split()), parameters)
         return Builtin(spec, Policy("read", trusted_output=True), schema_parser(parameters), invoke)
@@ -87,14 +91,14 @@ def read_result(inside: Inside, given: Json) -> Said:
 
 
 @_builtin(_schema(["query"], {"query": _TEXT}))
-def find_tools(inside: Inside, given: Json) -> Said:
+async def find_tools(inside: Inside, given: Json) -> Said:
     """Find tools and skills, by name or by a few English words for the action and its object.
     Try other words if none fits."""
     found = [
         {"tool": each.name, "description": each.description, "parameters": each.parameters}
         if isinstance(each, ToolSpec)
         else {"skill": each.name, "description": each.description}
-        for each in inside.toolbox.index.search(given["query"])
+        for each in await inside.toolbox.search(given["query"])
     ]
     return Said(Output(msgspec.json.encode(found).decode()))
 

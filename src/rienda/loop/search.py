@@ -1,4 +1,4 @@
-"""Finding tools and skills by what they do: BM25 over stemmed words, from SQLite's FTS5."""
+"""Finding tools and skills by what they do: BM25 from SQLite's FTS5, and meaning if asked."""
 
 import functools
 import math
@@ -20,6 +20,8 @@ Scores = dict[int, float]
 _MAX_QUERY_WORDS = 200
 _ALTERNATIVE = 0.7
 """What another word for the same thing counts, beside the query's own."""
+_MEANING = 65
+"""What a cosine of one counts, beside the words' scores."""
 _FIELDS = {"name": 0.5, "summary": 0.5, "whole": 1.0}
 """Each has a table of its own, or a long description would count against a match in the name."""
 
@@ -31,6 +33,12 @@ def _fields(item: Item) -> dict[str, str]:
     return {"name": item.name, "summary": summary, "whole": whole}
 
 
+def _sentences(item: Item) -> list[str]:
+    name, fields = " ".join(words(item.name)), _fields(item)
+    details = fields["whole"].removeprefix(f"{item.name} {item.name} ")
+    return [f"{name}: {fields['summary']}", f"{name}: {details}"]
+
+
 def _parameter_text(spec: ToolSpec) -> str:
     properties = spec.parameters.get("properties") or {}
     described = [each for each in properties.values() if isinstance(each, dict)]
@@ -39,7 +47,9 @@ def _parameter_text(spec: ToolSpec) -> str:
 
 
 class Index:
-    def __init__(self, specs: Sequence[ToolSpec], skills: Iterable[Skill]) -> None:
+    def __init__(
+        self, specs: Sequence[ToolSpec], skills: Iterable[Skill], meaning: bool = False
+    ) -> None:
         self._items: list[Item] = [*specs, *skills]
         self._names = [item.name.lower() for item in self._items]
         self._lock = threading.Lock()
@@ -52,6 +62,11 @@ class Index:
             )
             rows = enumerate(" ".join(words(each[field])) for each in texts)
             self._sql.executemany(f"INSERT INTO {field}(rowid, text) VALUES (?, ?)", rows)
+        self._meanings = None
+        if meaning:
+            from rienda.loop.search_meaning import Meanings
+
+            self._meanings = Meanings([_sentences(item) for item in self._items])
 
     def search(self, query: str, limit: int = 5) -> list[Item]:
         """The best matches, after any that the query names.
@@ -59,6 +74,8 @@ class Index:
         A name that is also a plain word, such as `search`, counts only as the whole query.
         """
         totals: Scores = defaultdict(float)
+        if self._meanings:
+            totals.update(enumerate(_MEANING * each for each in self._meanings.closeness(query)))
         matches = functools.cache(self._matches)
         for word in keywords(query)[:_MAX_QUERY_WORDS]:
             for position, score in self._best_matches(word, matches).items():

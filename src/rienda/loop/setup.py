@@ -64,6 +64,8 @@ class Setup:
     flows: Mapping[str, Plan] = field(default_factory=dict)
     """Plans by name, for `rienda run --flow`."""
     skills: Sequence[str | os.PathLike[str]] = ()
+    tool_search: Literal["words", "meaning"] = "words"
+    """How a large catalogue is searched. `meaning` adds a sentence encoder, from an extra."""
     context_tokens: int | None = None
     """The size at which history is compacted. Default: 100,000, or 3/4 of a smaller window."""
     watchers: Sequence[Watcher] = ()
@@ -75,6 +77,12 @@ class Setup:
             raise ConfigError(f"{self.name!r} cannot name an agent: use letters, digits, _ . and -")
         if self.plan not in (True, False, "auto"):
             raise ConfigError(f"plan must be True, False or 'auto', not {self.plan!r}")
+        if self.tool_search not in ("words", "meaning"):
+            raise ConfigError(f"tool_search is 'words' or 'meaning', not {self.tool_search!r}")
+        if self.tool_search == "meaning":
+            from rienda.loop.search_meaning import encoder
+
+            encoder()  # A missing extra or download fails here, not in the middle of a run.
         if self.review_every < 0 or (self.context_tokens or 1) < 1:
             raise ConfigError("review_every and context_tokens cannot be negative")
         for rule in self.rules:
@@ -148,7 +156,9 @@ class Setup:
         known, toolbox = vars(self).get("_latest", (None, None))
         if known is None or any(old is not new for old, new in zip(known, lists, strict=True)):
             own = [each for each in self.sources if isinstance(each, Tool)]
-            toolbox = Toolbox(permit(own, lists, self.permissions), self._skills)
+            toolbox = Toolbox(
+                permit(own, lists, self.permissions), self._skills, self.tool_search == "meaning"
+            )
             if all(lists):
                 for route in self.routes:
                     toolbox.require(route.tool, "a route")

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from rienda.background import in_thread
+from rienda.core.messages import ToolSpec
 from rienda.core.policy import Declarations
 from rienda.errors import ConfigError, nearest
 from rienda.loop.skills import Skill
@@ -74,9 +76,9 @@ def permit(
 
 
 class Toolbox:
-    def __init__(self, tools: Sequence[Tool], skills: Mapping[str, Skill]) -> None:
+    def __init__(self, tools: Sequence[Tool], skills: Mapping[str, Skill], meaning: bool) -> None:
         self.tools = {tool.name: tool for tool in tools}
-        self.skills = skills
+        self.skills, self._meaning = skills, meaning
         self.specs = [tool.spec for tool in tools]
         self.chars = len(msgspec.json.encode([(s.description, s.parameters) for s in self.specs]))
 
@@ -85,8 +87,12 @@ class Toolbox:
             raise ConfigError(f"{user} names no known tool: {name!r}. {nearest(name, self.tools)}")
         return self.tools[name]
 
+    async def search(self, query: str, limit: int = 5) -> list[ToolSpec | Skill]:
+        """In a thread, since the first search builds the index."""
+        return await in_thread(lambda: self._index.search(query, limit))
+
     @cached_property
-    def index(self) -> "Index":
+    def _index(self) -> "Index":
         from rienda.loop.search import Index
 
-        return Index(self.specs, self.skills.values())
+        return Index(self.specs, self.skills.values(), self._meaning)
