@@ -5,6 +5,7 @@ import inspect
 import os
 import re
 import tomllib
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from decimal import Decimal
@@ -42,6 +43,7 @@ _TOP = {
     "toolkits": dict[str, Json],
     "permissions": dict[str, Json],
     "limits": Json,
+    "tool_search": Literal["words", "meaning"],
     "context_tokens": int,
     "plan": bool | Literal["auto"],
     "review_every": int,
@@ -210,6 +212,8 @@ def _tools(top: Json, folder: Path) -> list[Any]:
 
 
 def _agent(given: Json, path: Path) -> Agent:
+    if not given:
+        raise ConfigError("it is empty. `rienda init` writes an agent file to start from")
     top, folder = _table(given, _TOP), path.parent
     top["tools"] = _tools(top, folder)
     top["permissions"] = _each(top, "permissions", lambda _, table: _declarations(table))
@@ -232,8 +236,14 @@ def _agent(given: Json, path: Path) -> Agent:
         with _at("[model_settings]"):
             top["model"] = models.model(top.get("model") or models.default_name(), **settings)
     default = folder.name if path.stem == "agent" else path.stem
-    top.setdefault("name", re.sub(r"[^\w.-]+", "_", default).lstrip(".-")[:64] or "agent")
+    default = re.sub(r"[^\w.-]+", "_", _composed(default)).lstrip(".-")[:64] or "agent"
+    top["name"] = _composed(top.get("name", default))
     return Agent(**top, source=str(path))
+
+
+def _composed(name: str) -> str:
+    """macOS may spell an accent apart from its letter, and caps are kept under the name."""
+    return unicodedata.normalize("NFC", name)
 
 
 def _number(text: str) -> float | str:

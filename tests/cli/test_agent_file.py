@@ -60,6 +60,12 @@ def load(tmp_path_factory):
     return load
 
 
+def test_a_name_has_one_spelling_and_an_empty_file_is_refused(load):
+    assert load('name = "Espan\u0303a"').name == "Espa\u00f1a"
+    with pytest.raises(ConfigError, match="it is empty"):
+        load("# nothing\n")
+
+
 @pytest.mark.parametrize(
     "text",
     [

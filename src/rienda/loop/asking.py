@@ -48,12 +48,14 @@ async def ask_model(driver: "Driver") -> None:
         driver.memo = (prefix, {"keep": (history, offer)})
     final = state.final_only or not offer.specs
     draft = bool(driver.setup.answer_style) and not state.final_only
+    contract = state.contract  # Once a plan is carried out, a small model only finds more to call.
+    over = driver.setup.llm.small and contract and contract.automatic and not contract.open_steps
     live = driver.options.on_event and not draft
     request = Request(
         offer.instructions,
         history.messages,
         offer.specs,
-        may_call=not state.final_only,
+        may_call=not (state.final_only or over),
         output_schema=state.started.output_schema if final else None,
         on_text=(lambda text: driver.show_now(e.TextDelta(text))) if live else None,
         memo=driver.memo[1],
@@ -144,7 +146,7 @@ async def ask_planner(driver: "Driver") -> None:
     words = "\n\n".join(state.history.words)[-2 * driver.setup.budget :]
     specs = toolbox.specs
     if "use_tool" in driver.offer.builtins:
-        found = toolbox.index.search(state.started.task, _PLANNER_TOOLS)
+        found = await toolbox.search(state.started.task, _PLANNER_TOOLS)
         specs = [each for each in found if isinstance(each, ToolSpec)]
     tools = "\n".join(
         f"- {spec.name} ({toolbox.tools[spec.name].policy.effect or 'irreversible'}): "

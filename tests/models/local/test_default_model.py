@@ -3,7 +3,7 @@
 import pytest
 from pydantic import BaseModel
 
-from rienda import Agent
+from rienda import Agent, tool
 from rienda.demos import bank
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(900)]
@@ -24,6 +24,16 @@ def assistant(**options):
 )
 def test_the_payment_comes_from_the_tool(question):
     assert "719.14" in assistant().run_sync(question).output.replace("719,14", "719.14")
+
+
+def test_a_tool_with_no_example_is_called_once_and_its_result_is_answered():
+    @tool(effect="read")
+    def stock(item: str) -> str:
+        """How many of an item are in the warehouse."""
+        return "37 units"
+
+    run = Agent("local", tools=[stock]).run_sync("How many hinges do we have?")
+    assert len(run.calls) == 1 and "37" in run.output
 
 
 def test_typed_output_works_with_tools():

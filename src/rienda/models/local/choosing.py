@@ -15,6 +15,8 @@ _DOUBT = 0.05
 """However sure the model is of calling, a clear preference for the decoy outweighs it."""
 _CLOSE = 0.1
 """A second tool is considered if it is this likely, next to the first."""
+_UNFINISHED = 0.1
+"""After a result, a call this likely is made if it takes an id that the user gave and none has."""
 _GUESSED = 0.3
 """Figures less likely than this are guesses, where likelier ones may translate words."""
 _ID = re.compile(r"[\w.+-]+@[\w.-]*\w|\b[A-Za-z][\w-]*\d{3}[\w-]*")
@@ -49,11 +51,22 @@ class Chooser:
         return min(opens, odds / (1 + odds))
 
     async def best(self) -> Candidate | None:
+        """The calls to make, if any. None repeats one made since the user's last words."""
+        said, made = self._latest_turn()
+        used = "".join(call.arguments.lower() for call in made)
+        ids = [each for each in _ID.findall(said.lower()) if each not in used]
+        floor = _UNFINISHED if made and ids else 0.5
+        if (chance := await self.chance(self._request.tools, floor)) < floor:
+            return None
+        found, done = await self._fittest(ids), {(each.name, each.arguments) for each in made}
+        calls = tuple(each for each in found.calls if (each.name, each.arguments) not in done)
+        found = found._replace(calls=calls)
+        return found if calls and (chance >= 0.5 or found.uses(ids)) else None
+
+    async def _fittest(self, ids: Sequence[str]) -> Candidate:
         """The likeliest calls, unless they fit the conversation worse than a close second's."""
         tools = self._request.tools
-        if await self.chance(tools, floor=0.5) < 0.5:
-            return None
-        first, ids = await self._candidate(tools), self._unused_ids()
+        first = await self._candidate(tools)
         if not first.invented and (not ids or first.uses(ids)):
             return first
         rest = [tool for tool in tools if tool.name != first.calls[0].name]
@@ -84,15 +97,15 @@ class Chooser:
         made_up = invented(calls[0], tool, "\n".join(known), math.exp(figures) < _GUESSED)
         return Candidate(calls, min(most, math.exp(name)), made_up)
 
-    def _unused_ids(self) -> list[str]:
-        """Ids in the user's last words that no call has taken since."""
-        used = ""
+    def _latest_turn(self) -> tuple[str, list[Call]]:
+        """The user's last words, and the calls made since."""
+        made: list[Call] = []
         for message in reversed(self._request.messages):
             if isinstance(message, User):
-                return [each for each in _ID.findall(message.text.lower()) if each not in used]
+                return message.text, made
             if isinstance(message, Assistant):
-                used += "".join(call.arguments.lower() for call in message.calls)
-        return []
+                made += message.calls
+        return "", made
 
 
 def invented(call: Call, tool: ToolSpec, known: str, unsure: bool) -> list[str]:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rienda.core.messages import Assistant, Call, Json, Message, Result, ToolSpec, User
+from rienda.core.messages import Assistant, Call, Example, Json, Message, Result, ToolSpec, User
 from rienda.models import schemas
 from rienda.models.local.grammar import Syntax
 
@@ -19,6 +19,14 @@ DECOY = ToolSpec(
     "other_request",
     "Handles any other question or request, on any subject that the other tools are not meant for.",
     {"properties": {"request": {"type": "string"}}, "required": ["request"]},
+    (
+        Example(
+            "What time is it in Cairo?",
+            {"request": "time in Cairo"},
+            "14:05",
+            "It is 14:05 in Cairo.",
+        ),
+    ),
 )
 """Listed, and never called. A small model is bad at declining to call, but good at choosing among
 tools, so the weight that it gives this one says that none of the real ones fits."""
@@ -52,9 +60,14 @@ def catalogue(tools: Sequence[ToolSpec]) -> str:
     )
 
 
-def examples(tools: Sequence[ToolSpec]) -> Iterator[Message]:
-    """The tools' worked examples, as turns that come before the conversation."""
-    for tool in tools:
+def examples(tools: Sequence[ToolSpec], messages: Sequence[Message]) -> Iterator[Message]:
+    """The tools' worked examples, as turns that come before the conversation.
+
+    A model that has seen no result answered only calls again, so then the decoy's is shown.
+    """
+    answered = any(example.result for tool in tools for example in tool.examples)
+    needed = not answered and any(isinstance(each, Result) for each in messages)
+    for tool in (*tools, DECOY) if needed else tools:
         for example in tool.examples:
             call = Call(tool.name, to_json(example.arguments))
             yield from (User(example.request), Assistant(calls=(call,)))

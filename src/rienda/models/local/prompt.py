@@ -42,7 +42,7 @@ class Prompter:
                 messages = list(_one_call_a_turn(messages))
         elif specs:
             system.insert(0, fallback.catalogue(specs))
-            messages = [*fallback.examples(specs), *messages]
+            messages = [*fallback.examples(specs, messages), *messages]
         if request.output_schema is not None and not _asks_for_json(request):
             schema = fallback.to_json(self._cut(request.output_schema))
             messages = [*messages, User(f"Answer with JSON that fits this schema: {schema}")]
