@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rienda.core.messages import Assistant, Call, Example, Json, Message, Result, ToolSpec, User
+from rienda.core.prompts import delimited
 from rienda.models import schemas
 from rienda.models.local.grammar import Syntax
 
@@ -23,7 +24,7 @@ DECOY = ToolSpec(
         Example(
             "What time is it in Cairo?",
             {"request": "time in Cairo"},
-            "14:05",
+            delimited("14:05"),
             "It is 14:05 in Cairo.",
         ),
     ),
