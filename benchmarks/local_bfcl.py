@@ -1,7 +1,7 @@
 """Errors on a seeded sample of BFCL: rienda's prompting against the model card's plain format.
 
-    pip install --no-deps --target /tmp/bfcl bfcl-eval==2026.3.23
-    PYTHONPATH=/tmp/bfcl python benchmarks/local_bfcl.py --log /tmp/bfcl.jsonl
+    pip install --no-deps --target .tools/bfcl bfcl-eval==2026.3.23
+    PYTHONPATH=.tools/bfcl python benchmarks/local_bfcl.py --log .tools/bfcl.jsonl
 
 Both use the default model's weights and engine, and decode greedily. The data and the checker are
 those of the Berkeley Function Calling Leaderboard. A run takes about 40 minutes on two cores, and
