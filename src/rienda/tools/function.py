@@ -44,7 +44,7 @@ def tool(
         raise ConfigError(f"@tool has no {key!r}. {nearest(key, Declarations.__annotations__)}")
 
     def decorate(function: Function) -> Tool:
-        from rienda.tools.typed import Signature
+        from rienda.tools.signature import Signature
 
         if not callable(function):
             raise ConfigError(f"a tool must be a function, not {function!r}")

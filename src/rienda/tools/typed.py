@@ -1,19 +1,15 @@
-"""Everything that rienda asks of pydantic. Importing it is slow, so it is imported on demand."""
+"""Users' own types, through pydantic's models. Importing those is slow, so it is done on demand."""
 
 import inspect
-import math
 from collections.abc import Sequence
-from decimal import Decimal
 from typing import Annotated, Any
 
-import msgspec
 import pydantic
-import pydantic_core
 from pydantic.json_schema import GenerateJsonSchema
 
 from rienda.core.messages import Json
-from rienda.errors import ConfigError, InvalidArguments
-from rienda.tools.arguments import invalid
+from rienda.errors import ConfigError
+from rienda.tools.signature import Built, faults
 
 
 class _ForModels(GenerateJsonSchema):
@@ -27,82 +23,31 @@ class _ForModels(GenerateJsonSchema):
         return self.float_schema({"type": "float", **number})  # type: ignore[typeddict-item]
 
 
-def _faults(error: pydantic.ValidationError) -> InvalidArguments:
-    return invalid((each["loc"], each["msg"]) for each in error.errors())
+def of_any_types(name: str, parameters: Sequence[inspect.Parameter]) -> Built:
+    # Fields get neutral names, because a parameter may be called `json`, `schema` or `_id`.
+    names = {f"p{index}": each.name for index, each in enumerate(parameters)}
+    fields: dict[str, Any] = {
+        field: (
+            Annotated[each.annotation, pydantic.Field(alias=each.name)],
+            ... if each.default is each.empty else each.default,
+        )
+        for field, each in zip(names, parameters, strict=True)
+    }
+    try:
+        model = pydantic.create_model(
+            name, __config__=pydantic.ConfigDict(extra="forbid"), **fields
+        )
+        schema: Json = model.model_json_schema(schema_generator=_ForModels)
+    except pydantic.PydanticUserError as error:
+        cause = error.message.partition(". ")[0]
+        raise ConfigError(f"a parameter of {name} has no JSON form: {cause}") from None
+    del schema["title"]
 
+    def validate(text: bytes) -> dict[str, Any]:
+        found = vars(model.model_validate_json(text))
+        return {name: found[field] for field, name in names.items()}
 
-def _revealed(value: Any) -> Any:
-    """The JSON of a validated value, whole: no serializer or secret type may hide part of it."""
-    if isinstance(value, float) and not math.isfinite(value):
-        raise InvalidArguments(f"a number must be finite, not {value}")
-    if value is None or type(value) in (str, int, float, bool):
-        return value
-    if isinstance(value, Decimal) and value.is_finite() and abs(value.adjusted()) < 100:
-        digits = f"{value:f}"  # One spelling for each number, so that equal calls look equal.
-        return digits.rstrip("0").rstrip(".") if "." in digits else digits
-    if hasattr(value, "get_secret_value"):
-        return _revealed(value.get_secret_value())
-    if isinstance(value, pydantic.BaseModel):
-        fields = type(value).model_fields
-        return {(k in fields and fields[k].alias) or k: _revealed(v) for k, v in value}
-    if isinstance(value, list | tuple):
-        return [_revealed(each) for each in value]
-    if isinstance(value, set | frozenset):
-        return sorted((_revealed(each) for each in value), key=repr)
-    if isinstance(value, dict):
-        return {str(_revealed(key)): _revealed(each) for key, each in value.items()}
-    if names := getattr(value, "__dataclass_fields__", None):
-        return {name: _revealed(getattr(value, name)) for name in names}
-    return pydantic_core.to_jsonable_python(value, fallback=repr)
-
-
-def _hides_secret(schema: Any, root: Json, seen: set[str]) -> bool:
-    if isinstance(schema, list):
-        return any(_hides_secret(each, root, seen) for each in schema)
-    if not isinstance(schema, dict):
-        return False
-    if isinstance(ref := schema.get("$ref"), str) and ref not in seen:
-        seen.add(ref)
-        return _hides_secret(root["$defs"][ref.rpartition("/")[2]], root, seen)
-    return schema.get("format") == "password" or _hides_secret([*schema.values()], root, seen)
-
-
-class Signature:
-    """The schema and validator for a function's parameters."""
-
-    def __init__(
-        self, name: str, parameters: Sequence[inspect.Parameter], notes: dict[str, str]
-    ) -> None:
-        # Fields get neutral names, because a parameter may be called `json`, `schema` or `_id`.
-        self._names = {f"p{index}": each.name for index, each in enumerate(parameters)}
-        fields: dict[str, Any] = {
-            field: (
-                Annotated[each.annotation, pydantic.Field(alias=each.name)],
-                ... if each.default is each.empty else each.default,
-            )
-            for field, each in zip(self._names, parameters, strict=True)
-        }
-        try:
-            config = pydantic.ConfigDict(extra="forbid")
-            self._model = pydantic.create_model(name, __config__=config, **fields)
-            self.schema: Json = self._model.model_json_schema(schema_generator=_ForModels)
-        except pydantic.PydanticUserError as error:
-            cause = error.message.partition(". ")[0]
-            raise ConfigError(f"a parameter of {name} has no JSON form: {cause}") from None
-        del self.schema["title"]
-        properties = self.schema["properties"]
-        for key, note in notes.items():
-            if note and key in properties:
-                properties[key].setdefault("description", note)
-        self.secrets = [k for k, v in properties.items() if _hides_secret(v, self.schema, set())]
-
-    def parse(self, arguments: Json) -> tuple[dict[str, Any], Json]:
-        try:
-            fields = vars(self._model.model_validate_json(msgspec.json.encode(arguments)))
-        except pydantic.ValidationError as error:
-            raise _faults(error) from None
-        values = {name: fields[field] for field, name in self._names.items()}
-        return values, {name: _revealed(value) for name, value in values.items()}
+    return schema, validate
 
 
 class OutputType:
@@ -119,4 +64,4 @@ class OutputType:
         try:
             return self._adapter.validate_json(text)
         except pydantic.ValidationError as error:
-            raise _faults(error) from None
+            raise faults(error) from None
