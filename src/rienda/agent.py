@@ -113,6 +113,8 @@ class Agent(Setup, Desk):
     async def run(self, task: str, **options: Unpack[Running]) -> Run:
         """Work on a task until it is done, stops, fails or waits for a person."""
         _known(options, Running)
+        if not (self._started or isinstance(options.get("plan"), Plan) or self.workers_address):
+            self.llm.warm_up()  # While its MCP servers start.
         log = await self._begin(task, options)
         return await self._drive(log, options)
 

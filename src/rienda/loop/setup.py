@@ -141,13 +141,18 @@ class Setup:
     def _skills(self) -> dict[str, Skill]:
         return load_skills(self.skills)
 
+    @property
+    def _started(self) -> bool:
+        """Whether its servers have given their tools, or it has none."""
+        return "_latest" in vars(self)
+
     async def toolbox(self) -> Toolbox:
         """The tools as they are now. Servers start, together, on first use."""
         toolsets = self._toolsets
         try:
             lists = await asyncio.gather(*(each.tools() for each in toolsets)) if toolsets else []
         except RiendaError:
-            if "_latest" not in vars(self):  # The agent cannot start, so it needs none of them.
+            if not self._started:  # The agent cannot start, so it needs none of them.
                 await asyncio.gather(*(each.aclose() for each in toolsets))
             raise
         return self._toolbox_for(lists)

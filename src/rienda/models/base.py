@@ -81,5 +81,8 @@ class Model:
         """What that usage costs in dollars, or None if the price is unknown."""
         return None
 
+    def warm_up(self) -> None:
+        """A request is about to come: begin any slow loading, and return at once."""
+
     async def aclose(self) -> None:
         """Release connections. The model can still be used afterwards."""

@@ -1,13 +1,14 @@
 """The embedded model: llama.cpp on this machine, with no key and no server to set up."""
 
 import asyncio
+import contextlib
 import functools
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
-from rienda.background import in_thread, on_shared_loop
+from rienda.background import in_thread, on_shared_loop, shared_loop
 from rienda.core.messages import Usage
-from rienda.models.base import Model, Reply, Request
+from rienda.models.base import Model, ModelError, Reply, Request
 from rienda.models.local.settings import Settings
 from rienda.models.local.weights import DEFAULT
 from rienda.models.settings import parse
@@ -39,6 +40,13 @@ class LocalModel(Model):
 
     async def call_probability(self, request: Request) -> float:
         return await on_shared_loop((await self._replier()).call_probability(request))
+
+    def warm_up(self) -> None:
+        async def load() -> None:
+            with contextlib.suppress(ModelError):  # The first reply meets it again.
+                await (await self._replier()).load()
+
+        asyncio.run_coroutine_threadsafe(load(), shared_loop())
 
     def price(self, usage: Usage) -> Decimal:
         return Decimal(0)

@@ -173,6 +173,4 @@ _engines: dict[tuple[str, int], Engine] = {}
 def engine_for(facts: Facts, threads: int) -> Engine:
     """The one engine of this process for that file. Its first user sets the threads."""
     key = (facts.key, os.getpid())
-    if key not in _engines:
-        _engines[key] = Engine(facts, threads)
-    return _engines[key]
+    return _engines.get(key) or _engines.setdefault(key, Engine(facts, threads))

@@ -34,6 +34,10 @@ class Replier:
         self._name, self._settings, self._prompter = name, settings, Prompter(facts)
         self.window = min(settings.window or _LARGEST_WINDOW, facts.window)
 
+    async def load(self) -> None:
+        async with self._engine.turn(self.window):
+            pass
+
     async def reply(self, request: Request, show: Callable[[str], None]) -> Reply:
         calls: tuple[Call, ...] = ()
         stop: Stop = "end"
