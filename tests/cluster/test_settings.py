@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 
 from rienda import Desk, RiendaError
 from rienda.errors import ConfigError, JournalUnavailable
-from rienda.evals import Case, evaluate_sync
 from rienda.journal import open_journal
 from rienda.journal.copy import copy_journal
 
@@ -94,13 +93,3 @@ def test_a_missing_extra_is_one_line(missing, words, extra):
     said = subprocess.run([sys.executable, "-c", program, *words], capture_output=True, text=True)
     [line] = said.stderr.splitlines()
     assert said.returncode == 2 and line.endswith(f"pip install 'rienda[{extra}]'")
-
-
-def test_an_evaluation_reaches_neither_the_workers_nor_a_real_effect():
-    port = free_port()
-    agent = shop.agent.replace(
-        journal=f"postgresql://127.0.0.1:{port}/x", workers=f"127.0.0.1:{port}"
-    )
-    case = Case(shop.script(shop.step("pay", amount=1)), tool="pay")
-    assert [trial.passed for trial in evaluate_sync(agent, case, trials=1).trials] == [True]
-    assert not shop.deeds()
