@@ -189,6 +189,25 @@ def test_a_start_that_is_confirmed_only_after_a_takeover_starts_nothing(local, a
     assert [each.kind for each in run.pending] == ["unknown"] and not deeds()
 
 
+async def test_a_result_is_kept_if_a_takeover_also_interrupts_its_write(local, monkeypatch):
+    @tool(autonomy="auto")
+    async def act() -> int:
+        Log.load(local.store, "r").write(e.Claimed("other:1"), e.Released())
+        return 1
+
+    def interrupted(*arguments):
+        loop.call_soon_threadsafe(running.cancel)
+        time.sleep(0.1)
+        catch_up(*arguments)
+
+    loop, catch_up = asyncio.get_running_loop(), Log._catch_up
+    monkeypatch.setattr(Log, "_catch_up", interrupted)
+    monkeypatch.setattr(local.store.watchers, "tell", lambda run, seq: None)
+    running = asyncio.create_task(local.replace(tools=[act]).run(script(step("act")), id="r"))
+    await asyncio.wait([running])
+    assert local.get("r").calls[0].status == "done"
+
+
 def test_text_that_postgresql_cannot_index_still_works_under_a_cap(local):
     @tool(effect="write", autonomy="auto", trusted_output=True, cap=Cap(per_day=1, key="to"))
     def send(to: str) -> str:

@@ -128,14 +128,16 @@ async def _run(driver: "Driver", job: _Job, alone: bool = False) -> None:
         if isinstance(outcome, Said) and outcome.event:
             events.append(outcome.event)
     running = driver.state.history.calls[call.call.id].phase == "running"
-    if running and driver.state.driver == driver.name:
-        if alone and call.is_read:  # The next step commits it, with whatever that step adds.
-            for event in events:
-                driver.log.stage(event)
-        else:
-            await driver.write(*events)
-    if driver.state.driver != driver.name and not call.is_read:
-        await driver.journal.call(_record_late, driver, call, events[0])
+    try:
+        if running and driver.state.driver == driver.name:
+            if alone and call.is_read:  # The next step commits it, with whatever that step adds.
+                for event in events:
+                    driver.log.stage(event)
+            else:
+                await driver.write(*events)
+    finally:  # The takeover that refused the write may also have interrupted it.
+        if driver.state.driver != driver.name and not call.is_read:
+            await driver.journal.call(_record_late, driver, call, events[0])
 
 
 async def _invoke(job: _Job, context: Context[Any]) -> Any:
