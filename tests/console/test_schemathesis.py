@@ -1,13 +1,14 @@
 """Generated requests, valid and not, against the API's own OpenAPI document."""
 
 import subprocess
+import sys
 
 import pytest
 from console.hosting import decide, start
 
 pytestmark = pytest.mark.real
 # It pins an older jsonschema-rs than rienda does, so it has an environment of its own.
-SCHEMATHESIS = ["uv", "tool", "run", "--quiet", "schemathesis==4.32.5"]
+SCHEMATHESIS = [sys.executable, "-m", "uv", "tool", "run", "--quiet", "schemathesis==4.32.5"]
 CHECKS = (
     "not_a_server_error,status_code_conformance,content_type_conformance,"
     "response_schema_conformance,ignored_auth"

@@ -50,10 +50,13 @@ async def ask_model(driver: "Driver") -> None:
     draft = bool(driver.setup.answer_style) and not state.final_only
     contract = state.contract  # Once a plan is carried out, a small model only finds more to call.
     over = driver.setup.llm.small and contract and contract.automatic and not contract.open_steps
+    messages = history.messages
+    if over and all(call.is_read for call in state.calls):  # It would answer the last result alone.
+        messages = [*messages, User("\n".join(state.words))]
     live = driver.options.on_event and not draft
     request = Request(
         offer.instructions,
-        history.messages,
+        messages,
         offer.specs,
         may_call=not (state.final_only or over),
         output_schema=state.started.output_schema if final else None,

@@ -28,11 +28,11 @@ def test_the_payment_comes_from_the_tool(question):
 
 def test_a_tool_with_no_example_is_called_once_and_its_result_is_answered():
     @tool(effect="read")
-    def stock(item: str) -> str:
-        """How many of an item are in the warehouse."""
-        return "37 units"
+    def order_total(order_id: str) -> str:
+        """Look up an order's total."""
+        return "37 EUR"
 
-    run = Agent("local", tools=[stock]).run_sync("How many hinges do we have?")
+    run = Agent("local", tools=[order_total]).run_sync("What is the total of order B-712?")
     assert len(run.calls) == 1 and "37" in run.output
 
 
