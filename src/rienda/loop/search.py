@@ -33,9 +33,9 @@ def _fields(item: Item) -> dict[str, str]:
     return {"name": item.name, "summary": summary, "whole": whole}
 
 
-def _sentences(item: Item) -> list[str]:
-    name, fields = " ".join(words(item.name)), _fields(item)
-    details = fields["whole"].removeprefix(f"{item.name} {item.name} ")
+def _sentences(fields: dict[str, str]) -> list[str]:
+    name = " ".join(words(fields["name"]))
+    details = fields["whole"].removeprefix(f"{fields['name']} " * 2)
     return [f"{name}: {fields['summary']}", f"{name}: {details}"]
 
 
@@ -66,7 +66,7 @@ class Index:
         if meaning:
             from rienda.loop.search_meaning import Meanings
 
-            self._meanings = Meanings([_sentences(item) for item in self._items])
+            self._meanings = Meanings([_sentences(each) for each in texts])
 
     def search(self, query: str, limit: int = 5) -> list[Item]:
         """The best matches, after any that the query names.

@@ -61,7 +61,10 @@ class Chooser:
         found, done = await self._fittest(ids), {(each.name, each.arguments) for each in made}
         calls = tuple(each for each in found.calls if (each.name, each.arguments) not in done)
         found = found._replace(calls=calls)
-        return found if calls and (chance >= 0.5 or found.uses(ids)) else None
+        if calls and (chance >= 0.5 or found.uses(ids)):
+            return found
+        self._writer.tokens.clear()  # The answer starts where these calls did.
+        return None
 
     async def _fittest(self, ids: Sequence[str]) -> Candidate:
         """The likeliest calls, unless they fit the conversation worse than a close second's."""

@@ -74,10 +74,8 @@ class Replier:
             await writer.json(request.output_schema, show)
         elif may_call and not native and (best := await Chooser(writer, request).best()):
             return best.calls, best.invented
-        else:
-            writer.tokens.clear()  # A call may have been written and set aside.
-            if await writer.prose(marker, show, at_start=may_call and native, later=may_call):
-                return await writer.calls(tools, syntax), []
+        elif await writer.prose(marker, show, at_start=may_call and native, later=may_call):
+            return await writer.calls(tools, syntax), []
         return (), []
 
     @contextlib.asynccontextmanager
