@@ -19,8 +19,8 @@ from pathlib import Path
 import msgspec
 
 from rienda import Agent, Tool, schema_tool
+from rienda.catalogue.search import Index
 from rienda.core.messages import ToolSpec
-from rienda.loop.search import Index
 from rienda.testing import ScriptedModel
 
 QUERIES = Path(__file__).with_name("catalogue_queries")

@@ -24,7 +24,7 @@ from msgspec.structs import replace
 
 from rienda import Agent, Cap, tool
 from rienda.core.messages import Result, Usage
-from rienda.journal.log import Log
+from rienda.journal.log import RunLog
 from rienda.journal.sqlite import SqliteJournal
 from rienda.models import Model, Reply, Request
 from rienda.testing import call
@@ -69,7 +69,7 @@ def fill(path: Path, count: int) -> None:
     for number in range(2, count):
         started, *rest = scripts[number % 20 == 0]
         run, task = f"{number:016x}", f"See to invoice {number} from the supplier"
-        Log.new(journal, run, replace(started, conversation=run, task=task)).write(*rest)
+        RunLog.new(journal, run, replace(started, conversation=run, task=task)).write(*rest)
     with journal.reading() as source, contextlib.closing(sqlite3.connect(path)) as copy:
         source.backup(copy)
         copy.execute("PRAGMA journal_mode = WAL")

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rienda.agent import Agent
+    from rienda.catalogue.builtins import ask_person
     from rienda.core.gate import Ask, Deny
     from rienda.core.messages import Example, Media
     from rienda.core.pending import Decision, Pending
@@ -13,7 +14,6 @@ if TYPE_CHECKING:
     from rienda.core.routes import Route
     from rienda.desk import Desk
     from rienda.errors import Conflict, RiendaError, ToolError
-    from rienda.loop.builtins import ask_person
     from rienda.loop.plans import read_only
     from rienda.mcp import McpServer
     from rienda.models import model
@@ -37,7 +37,7 @@ _HOMES = {
     "core.routes": "Route",
     "desk": "Desk",
     "errors": "Conflict RiendaError ToolError",
-    "loop.builtins": "ask_person",
+    "catalogue.builtins": "ask_person",
     "loop.plans": "read_only",
     "mcp": "McpServer",
     "models": "model",

@@ -10,6 +10,8 @@ from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypedDict, TypeVar, Unpack
 
 from rienda.background import block_on, in_thread
+from rienda.catalogue.sub_agents import SubAgentTool
+from rienda.config import AgentConfig, Planning, Watcher
 from rienda.core import events as e
 from rienda.core.messages import Json, Media
 from rienda.core.pending import Decision, Pending
@@ -17,12 +19,10 @@ from rienda.core.plan import Plan
 from rienda.desk import Desk
 from rienda.errors import ConfigError, Conflict, NotFound
 from rienda.journal import Journal, locate, open_journal
-from rienda.journal.log import Log
+from rienda.journal.log import RunLog
 from rienda.loop import judging, starting
-from rienda.loop.delegate import Delegate
 from rienda.loop.driver import Driver, Options
 from rienda.loop.replay import Replay, replay
-from rienda.loop.setup import Planning, Setup, Watcher
 from rienda.loop.undo_run import Undo, undo_run
 from rienda.run import Run
 from rienda.stream import Stream
@@ -84,8 +84,8 @@ def _known(given: Any, kind: type) -> None:
         raise TypeError(f"unexpected keyword {key!r}; valid: {', '.join(kind.__annotations__)}")
 
 
-class Agent(Setup, Desk):
-    """An agent holds no state of its own: its runs are in the journal. See `Setup` for the fields.
+class Agent(AgentConfig, Desk):
+    """An agent holds no state: its runs are in the journal. `AgentConfig` has its fields.
 
     Each async method has a blocking twin, such as `run_sync`, which also works in a notebook.
     """
@@ -133,7 +133,7 @@ class Agent(Setup, Desk):
         _known(options, Running)
         log = await self._begin(task, options)
         dispatcher = self._dispatcher(log, Options(options.get("deps")))
-        await (dispatcher.submit() if dispatcher else self.store.call(log.write))
+        await (dispatcher.submit() if dispatcher else self.store.run_blocking(log.write))
         return Run(self.store, log.state)
 
     async def resume(
@@ -150,7 +150,7 @@ class Agent(Setup, Desk):
         `takeover` fences out a driver that only seems alive, such as a frozen one.
         """
         _known(options, Driving)
-        log = await self.store.call(self._load, run_id)
+        log = await self.store.run_blocking(self._load, run_id)
         return await self._drive(log, options, handover, takeover)
 
     async def fork(
@@ -158,18 +158,20 @@ class Agent(Setup, Desk):
     ) -> Run:
         """Start a new run from a run's history after `step` replies. No effect repeats unasked."""
         store = self.store
-        origin = await store.call(self._load, run_id)
-        log = await store.call(starting.fork, store, self._typed(options), origin, step, message)
+        origin = await store.run_blocking(self._load, run_id)
+        log = await store.run_blocking(
+            starting.fork, store, self._typed(options), origin, step, message
+        )
         return await self._drive(log, options)
 
     async def undo(self, run_id: str, *, by: str = "", **options: Unpack[Driving]) -> Undo:
         """Run a run's declared undos through the gate, latest first, each at most once."""
-        origin = await self.store.call(self._load, run_id)
+        origin = await self.store.run_blocking(self._load, run_id)
         return await undo_run(self, origin, by, lambda log: self._drive(log, options))
 
     async def replay(self, run_id: str, *, deps: Any = None) -> Replay:
         """Find where a recorded run would first go another way today. Nothing is called."""
-        origin = await self.store.call(self._load, run_id)
+        origin = await self.store.run_blocking(self._load, run_id)
         return await replay(self.store, self, origin.state.id, deps)
 
     async def call(
@@ -187,16 +189,18 @@ class Agent(Setup, Desk):
         call waited or was cut short, repeating it in the session goes on with that same run.
         """
         store = self.store
-        log = await store.call(starting.direct, store, self, tool, arguments, session, by)
+        log = await store.run_blocking(starting.direct, store, self, tool, arguments, session, by)
         run = await self._drive(log, options)
         if log.state.ticket and log.state.ended and not run.pending:
-            await store.call(log.update, lambda state: [e.Collected()] if state.ticket else [])
+            await store.run_blocking(
+                log.update, lambda state: [e.Collected()] if state.ticket else []
+            )
         return run
 
     async def aclose(self) -> None:
         """Stop its MCP servers and close its connections. They also end with the process."""
         for each in self.sources:
-            if isinstance(each, Delegate) and isinstance(each.agent, Agent):
+            if isinstance(each, SubAgentTool) and isinstance(each.agent, Agent):
                 await each.agent.aclose()
             elif not isinstance(each, Tool):
                 await each.aclose()
@@ -211,22 +215,22 @@ class Agent(Setup, Desk):
     call_sync = _blocking(call)
     close = _blocking(aclose)
 
-    def _typed(self, options: Driving) -> Setup:
+    def _typed(self, options: Driving) -> AgentConfig:
         output = options.get("output")
         if output is None:
             return self
-        typed: Setup
+        typed: AgentConfig
         known, typed = vars(self).get("_last_typed", (None, self))
         if known != output:
             typed = dataclasses.replace(self, output=output, model=self.llm, tools=self.sources)
             vars(self)["_last_typed"] = (output, typed)
         return typed
 
-    async def _begin(self, task: str, options: Running) -> Log:
+    async def _begin(self, task: str, options: Running) -> RunLog:
         store, toolbox, run = self.store, await self.toolbox(), starting.new_id(options.get("id"))
         if options.get("id"):
             with contextlib.suppress(NotFound):
-                log = await store.call(self._load, run)
+                log = await store.run_blocking(self._load, run)
                 if log.state.started.task != task:
                     raise Conflict(f"run {run} already exists, with another task")
                 return log
@@ -243,19 +247,19 @@ class Agent(Setup, Desk):
             deps=options.get("deps") is not None,
             review_every=max(0, options.get("review_every", self.review_every)),
         )
-        return await store.call(starting.task, store, self, toolbox, run, started, plan)
+        return await store.run_blocking(starting.task, store, self, toolbox, run, started, plan)
 
-    def _load(self, run_id: str) -> Log:
+    def _load(self, run_id: str) -> RunLog:
         """The top-level run that an id belongs to."""
         info = self.store.info(run_id)
         info = self.store.info(info.root) if info.root else info
         if info.agent != self.name:
             raise Conflict(f"run {info.id} belongs to the agent {info.agent!r}, not {self.name!r}")
-        return Log.load(self.store, info.id)
+        return RunLog.load(self.store, info.id)
 
     async def _drive(
         self,
-        log: Log,
+        log: RunLog,
         given: Driving,
         handover: asyncio.Event | None = None,
         takeover: bool = False,
@@ -264,7 +268,7 @@ class Agent(Setup, Desk):
         parse = self._typed(given).parse_output
         options = Options(given.get("deps"), given.get("on_event"), parse, handover)
         while True:
-            if not log.state.ended or await store.call(_may_reopen, log):
+            if not log.state.ended or await store.run_blocking(_may_reopen, log):
                 if log.state.started.deps and options.deps is None and not self.workers_address:
                     raise ConfigError(
                         f"run {log.state.id} was started with deps: resume it with them, in Python"
@@ -278,13 +282,13 @@ class Agent(Setup, Desk):
             run = Run(store, log.state, parse)
             if run.status != "waiting":
                 return run
-            pending = await store.call(getattr, run, "pending")
+            pending = await store.run_blocking(getattr, run, "pending")
             if not approver or not [p for p in pending if await self._put(approver, p)]:
                 return run
-            await store.call(log.reload)
+            await store.run_blocking(log.reload)
             takeover = False
 
-    def _dispatcher(self, log: Log, options: Options) -> _Dispatcher | None:
+    def _dispatcher(self, log: RunLog, options: Options) -> _Dispatcher | None:
         """A direct call stays in this process, as does a run that no other could read."""
         address = self.workers_address
         if not address or log.state.started.ticket or log.journal.name == ":memory:":
@@ -303,7 +307,7 @@ class Agent(Setup, Desk):
             raise ConfigError(f"an approver returns a Decision or None, not {decision!r}")
         decision = dataclasses.replace(decision, by=decision.by or "approver")
         with contextlib.suppress(Conflict):  # Someone else decided meanwhile, or it expired.
-            await self.store.call(self.decide, pending.id, decision)
+            await self.store.run_blocking(self.decide, pending.id, decision)
         return True
 
     def _check_edit(self, pending: Pending, arguments: Json) -> None:
@@ -312,7 +316,7 @@ class Agent(Setup, Desk):
                 judging.parsed(tool, arguments)
 
 
-def _may_reopen(log: Log) -> bool:
+def _may_reopen(log: RunLog) -> bool:
     """A run that a limit or an outage ended can go on, until its conversation has moved past it."""
     state = log.state
     if state.ended and state.ended.final:

@@ -19,7 +19,7 @@ from rienda.errors import ConfigError, Conflict, IllegalEvent, JournalError
 from rienda.journal import Journal, RunInfo, chain
 from rienda.journal.inheritance import folded, inherited, opening
 from rienda.journal.ledger import DAY_MICROS
-from rienda.journal.log import Log
+from rienda.journal.log import RunLog
 from rienda.run import CallRecord, record_of
 
 Head = Mapping[str, tuple[int, str]]
@@ -166,7 +166,7 @@ def prune(journal: Journal, days: float, by: str) -> int:
     if not doomed:
         return 0
     heads, run = head(journal), f"prune-{os.urandom(8).hex()}"
-    log = Log.new(journal, run, e.RunStarted(_PRUNER, f"Prune {len(doomed)} runs", run, by=by))
+    log = RunLog.new(journal, run, e.RunStarted(_PRUNER, f"Prune {len(doomed)} runs", run, by=by))
     log.write(e.Pruned({info.id: heads[info.id] for info in doomed}, by), e.RunEnded("done"))
     numbers, newest = [(info.number,) for info in doomed], max(i.number for i in infos.values())
     with journal.transaction(durable=True) as sql:

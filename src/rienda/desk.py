@@ -15,7 +15,7 @@ from rienda.core.secrets import MASK
 from rienda.core.state import State
 from rienda.errors import ConfigError, Conflict, NotFound
 from rienda.journal import Journal, Target, open_journal
-from rienda.journal.log import Log
+from rienda.journal.log import RunLog
 from rienda.run import Run
 from rienda.text import storable
 
@@ -31,12 +31,12 @@ def cancel_family(journal: Journal, run: str, by: str, *, itself: bool = True) -
             if not (state.driver and journal.alive(state.driver)):
                 yield fold.cancelled(by)
 
-    log = Log.load(journal, run)
+    log = RunLog.load(journal, run)
     if itself:
         log.update(cancellation)
     for info in journal.find("root = ? AND status IN ('running', 'waiting')", log.state.root):
         if info.id.startswith(f"{run}~"):
-            Log.load(journal, info.id).update(cancellation)
+            RunLog.load(journal, info.id).update(cancellation)
 
 
 class Desk:
@@ -60,7 +60,7 @@ class Desk:
         return None
 
     def get(self, run_id: str) -> Run:
-        return Run(self.store, Log.load(self.store, run_id).state, self.parse_output)
+        return Run(self.store, RunLog.load(self.store, run_id).state, self.parse_output)
 
     def runs(self, *, status: e.Status | None = None, limit: int | None = None) -> list[Run]:
         """Top-level runs, newest first."""
@@ -75,7 +75,7 @@ class Desk:
     def orphans(self, *, limit: int | None = None) -> list[Run]:
         """The runs whose process died. Only resuming one shows what it left for a person."""
         store, running = self.store, self.runs(status="running", limit=limit)
-        drivers = [Log.load(store, run.id).state.driver for run in running]
+        drivers = [RunLog.load(store, run.id).state.driver for run in running]
         pairs = zip(running, drivers, strict=True)
         return [run for run, driver in pairs if driver and not store.alive(driver)]
 
@@ -108,7 +108,7 @@ class Desk:
         if not decision.by.strip():
             raise ConfigError("a decision needs the name of whoever takes it, in `by`")
         try:
-            log = Log.load(self.store, run_of(pending_id))
+            log = RunLog.load(self.store, run_of(pending_id))
         except NotFound:
             raise NotFound(f"nothing is pending as {pending_id!r} in {self.store.name}") from None
         log.update(lambda state: [self._decided(state, pending_id, decision)])
@@ -167,7 +167,7 @@ class Desk:
 
         if not message.strip():
             raise ConfigError("the message is empty")
-        Log.load(self.store, run_id).update(steering)
+        RunLog.load(self.store, run_id).update(steering)
 
     def cancel(self, run_id: str, *, by: str = "") -> None:
         """Stop a run, if it has not ended. Its conversation can go on."""

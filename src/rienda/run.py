@@ -17,7 +17,7 @@ from rienda.core.secrets import redacted
 from rienda.core.state import State
 from rienda.errors import NotDone
 from rienda.journal import Journal, RunInfo
-from rienda.journal.log import Log
+from rienda.journal.log import RunLog
 
 _decode = msgspec.json.Decoder(float_hook=Decimal).decode
 _encode = msgspec.json.Encoder(decimal_format="number").encode
@@ -120,7 +120,7 @@ class Run:
 
     @cached_property
     def _state(self) -> State:
-        return Log.load(self._journal, self.id).state
+        return RunLog.load(self._journal, self.id).state
 
     def _safe(self, text: str) -> str:
         return redacted(text, self._state.history.secrets)

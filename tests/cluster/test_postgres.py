@@ -18,7 +18,7 @@ from rienda import Agent, Cap, Conflict, audit, tool
 from rienda.core import events as e
 from rienda.errors import JournalError, JournalUnavailable
 from rienda.journal import connections
-from rienda.journal.log import Log
+from rienda.journal.log import RunLog
 from rienda.journal.postgres import PostgresJournal
 
 pytestmark = pytest.mark.real
@@ -180,7 +180,7 @@ def test_a_commit_whose_answer_was_lost_counts_once(local, after_each_commit):
 
 def test_a_start_that_is_confirmed_only_after_a_takeover_starts_nothing(local, after_each_commit):
     def take_over_once_started():
-        log = Log.load(local.store, "r")
+        log = RunLog.load(local.store, "r")
         if any(call.phase == "running" for call in log.state.turn):
             log.write(e.Claimed("other:1"), e.Released())
 
@@ -192,7 +192,7 @@ def test_a_start_that_is_confirmed_only_after_a_takeover_starts_nothing(local, a
 async def test_a_result_is_kept_if_a_takeover_also_interrupts_its_write(local, monkeypatch):
     @tool(autonomy="auto")
     async def act() -> int:
-        Log.load(local.store, "r").write(e.Claimed("other:1"), e.Released())
+        RunLog.load(local.store, "r").write(e.Claimed("other:1"), e.Released())
         return 1
 
     def interrupted(*arguments):
@@ -200,8 +200,8 @@ async def test_a_result_is_kept_if_a_takeover_also_interrupts_its_write(local, m
         time.sleep(0.1)
         catch_up(*arguments)
 
-    loop, catch_up = asyncio.get_running_loop(), Log._catch_up
-    monkeypatch.setattr(Log, "_catch_up", interrupted)
+    loop, catch_up = asyncio.get_running_loop(), RunLog._catch_up
+    monkeypatch.setattr(RunLog, "_catch_up", interrupted)
     monkeypatch.setattr(local.store.watchers, "tell", lambda run, seq: None)
     running = asyncio.create_task(local.replace(tools=[act]).run(script(step("act")), id="r"))
     await asyncio.wait([running])

@@ -20,7 +20,7 @@ import psutil
 from rienda import Agent, Cap, Conflict, Context, Desk, audit, tool
 from rienda.core import events as e
 from rienda.core.messages import Assistant
-from rienda.journal.log import Log
+from rienda.journal.log import RunLog
 from rienda.journal.store import Journal
 from rienda.models import Model, Reply
 from rienda.testing import call
@@ -94,7 +94,7 @@ def life(folder, die_at=None, ready=None):
     def followed_by_a_point(function):
         return lambda *args: (function(*args), point())[0]
 
-    Log.stage = followed_by_a_point(Log.stage)
+    RunLog.stage = followed_by_a_point(RunLog.stage)
     Journal.commit = followed_by_a_point(Journal.commit)
     agent = bank(folder, point=point)
     if ready:

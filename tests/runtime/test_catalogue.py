@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from runtime.bank import Bank, results, statuses, told
 
 from rienda import Agent, Deny, Plan, Step, schema_tool
+from rienda.catalogue.search import Index
+from rienda.catalogue.skills import load_skills
 from rienda.core.messages import ToolSpec
 from rienda.errors import ConfigError
-from rienda.loop.search import Index
-from rienda.loop.skills import load_skills
 from rienda.testing import ScriptedModel, call
 
 FILLER = [

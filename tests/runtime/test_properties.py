@@ -136,12 +136,14 @@ def test_the_fold_refuses_an_illegal_event_whole_and_never_starts_an_unapproved_
     for place, event in strays:
         events.insert(place, event)
     for event in events:
-        before = copy.deepcopy((state.seq, state.status, state.pending, state.calls, state.moves))
+        before = copy.deepcopy(
+            (state.seq, state.status, state.pending, state.calls, state.ledger_changes)
+        )
         with contextlib.suppress(IllegalEvent):
             fold.apply(state, event, 0)
             if isinstance(event, e.CallStarted) and not state.history.calls[event.call].is_read:
                 assert state.history.calls[event.call].decided.choice == "approve"
                 starts.append(event.call)
             continue
-        assert before == (state.seq, state.status, state.pending, state.calls, state.moves)
+        assert before == (state.seq, state.status, state.pending, state.calls, state.ledger_changes)
     assert len(starts) == len(set(starts))

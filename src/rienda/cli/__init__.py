@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from rienda.cli import deciding, looking, mcp, measure, running, serve, starting, worker
+from rienda.cli import decisions, mcp, measure, records, running, serve, starting, worker
 from rienda.errors import ConfigError, InvalidArguments, NotFound, RiendaError
 from rienda.text import inert
 
@@ -17,7 +17,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for part in (starting, running, deciding, looking, measure, serve, worker):
+for part in (starting, running, decisions, records, measure, serve, worker):
     app.add_typer(part.app)
 app.add_typer(mcp.app, name="mcp")
 

@@ -9,12 +9,12 @@ import typer
 from rienda.agent import Agent
 from rienda.cli import display
 from rienda.cli.common import interactive, note, print_json, prints_as_notes, who
+from rienda.config import Watcher
 from rienda.core import events as e
 from rienda.core.pending import Decision, Pending
 from rienda.core.plan import Mark
 from rienda.errors import ConfigError, Conflict, InvalidArguments
 from rienda.journal import locate
-from rienda.loop.setup import Watcher
 from rienda.run import Run
 from rienda.text import inert
 from rienda.tools.arguments import decode_arguments

@@ -91,9 +91,11 @@ def _json(value: object, status: int = 200) -> Response:
 
 async def _run(ops: Operations, run_id: str, wait: float = 0, status: int = 200) -> Response:
     if wait:
-        info = await ops.journal.call(ops.journal.info, run_id)
+        info = await ops.journal.run_blocking(ops.journal.info, run_id)
         await ops.runner.settle(info.root or run_id, wait)
-    return _json(await ops.journal.call(lambda: views.run_view(ops.desk.get(run_id))), status)
+    return _json(
+        await ops.journal.run_blocking(lambda: views.run_view(ops.desk.get(run_id))), status
+    )
 
 
 @router.get("/agents", **_gives(list[views.AgentLine]))
@@ -160,9 +162,9 @@ async def follow_run(
 ) -> Response:
     """Server-sent events until the run ends. Each stored event's id is its sequence number."""
     after = after if last_event_id is None else last_event_id
-    run = await ops.journal.call(ops.desk.get, run_id)
+    run = await ops.journal.run_blocking(ops.desk.get, run_id)
     if not follow or run.status not in ("running", "waiting"):
-        stored = await ops.journal.call(run.events, after)
+        stored = await ops.journal.run_blocking(run.events, after)
         if not stored and follow:
             return Response(status_code=204)
         whole = b"".join(_event(entry).encode() for entry in stored)
@@ -210,14 +212,14 @@ async def resume_run(ops: Ops, who: Who, run_id: str, wait: Wait = 0) -> Respons
 async def undo_run(ops: Ops, who: Who, run_id: str) -> Response:
     """Put an ended run's declared undos through the gate. Role: operator."""
     undo = await ops.undo(who, run_id)
-    run = await ops.journal.call(views.run_view, undo.run) if undo.run else None
+    run = await ops.journal.run_blocking(views.run_view, undo.run) if undo.run else None
     return _json(views.UndoView(run, [views.Standing(*each) for each in undo.cannot]))
 
 
 @router.get("/pending", **_gives(views.PendingPage))
 async def list_pending(ops: Ops, cursor: Cursor = None, limit: Limit = 50) -> Response:
     """Everything that waits for a person, oldest first."""
-    return _json(await ops.journal.call(views.pending_page, ops.journal, limit, cursor))
+    return _json(await ops.journal.run_blocking(views.pending_page, ops.journal, limit, cursor))
 
 
 @router.post("/pending/{pending_id}", **_gives(views.RunView))

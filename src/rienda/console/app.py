@@ -95,7 +95,7 @@ class Console:
         self._background = [asyncio.create_task(job, context=contextvars.Context()) for job in jobs]
 
     async def _watch(self) -> None:
-        stop = await self.journal.call(self._operations.feed.watch)
+        stop = await self.journal.run_blocking(self._operations.feed.watch)
         try:
             await asyncio.Event().wait()
         finally:

@@ -17,7 +17,7 @@ from rienda.core.pending import Pending
 from rienda.core.state import State
 from rienda.errors import ConfigError
 from rienda.journal import Journal
-from rienda.journal.log import Log
+from rienda.journal.log import RunLog
 from rienda.run import CallRecord, Run, record_of
 from rienda.text import visible
 
@@ -73,9 +73,9 @@ class Card:
 
 def card(ops: Operations, who: Token, pending: Pending) -> Card:
     journal = ops.journal
-    line = [Log.load(journal, pending.run).state]
+    line = [RunLog.load(journal, pending.run).state]
     while parent := line[-1].started.parent:
-        line.append(Log.load(journal, parent).state)
+        line.append(RunLog.load(journal, parent).state)
     top = line[-1]
     untrusted = [*_untrusted(journal, line, pending.at)] if pending.untrusted else []
     quoted = {
@@ -114,7 +114,7 @@ def _untrusted(journal: Journal, line: list[State], before: float) -> Iterator[C
             started.conversation,
             line[-1].started_at,
         )
-        line = [*line, *(Log.load(journal, info.id).state for info in earlier)]
+        line = [*line, *(RunLog.load(journal, info.id).state for info in earlier)]
     for state in line:
         for call in reversed(state.history.calls.values()):
             if call.finished and not call.finished.trusted and (call.finished_at or 0) <= before:

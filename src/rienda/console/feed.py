@@ -9,7 +9,7 @@ from rienda.core import events as e
 from rienda.core import fold
 from rienda.core.state import State
 from rienda.journal import Journal
-from rienda.journal.log import Log
+from rienda.journal.log import RunLog
 from rienda.run import Run
 
 _RECHECK_SECONDS = 2
@@ -104,9 +104,11 @@ class Feed:
         """A run's events after that number, with its streamed text in place, until it ends."""
         journal, replied = self._journal, 0
         with self.listen(run) as listener:
-            state = (await journal.call(Log.load, journal, run)).state
+            state = (await journal.run_blocking(RunLog.load, journal, run)).state
             async for grown, passing in listener.news(allowed):
-                stored = await journal.call(_advance, journal, state, after) if grown else []
+                stored = (
+                    await journal.run_blocking(_advance, journal, state, after) if grown else []
+                )
                 own = [each for each in passing if each.run == run]
                 for entry in sorted((*stored, *own), key=lambda each: each.seq):
                     if not is_passing(entry):

@@ -9,6 +9,7 @@ from urllib.parse import quote
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import RedirectResponse
 
+from rienda.config import Planning
 from rienda.console.cards import fields, filled
 from rienda.console.guard import cookie, cookie_name, csrf_token, root
 from rienda.console.inputs import Ops, Who
@@ -17,7 +18,6 @@ from rienda.console.tokens import SESSION_SECONDS, Forbidden
 from rienda.core.events import Choice
 from rienda.core.pending import Decision, run_of
 from rienda.errors import ConfigError
-from rienda.loop.setup import Planning
 
 router = APIRouter()
 _PLANNING: dict[str, Planning] = {"yes": True, "no": False}
@@ -46,13 +46,13 @@ def _to(request: Request, run: str | None = None) -> Response:
 @router.post("/signin")
 async def sign_in(request: Request, ops: Ops) -> Response:
     tokens, form = ops.access.tokens, await _form(request)
-    token = await ops.journal.call(tokens.check, form.get("token", ""))
+    token = await ops.journal.run_blocking(tokens.check, form.get("token", ""))
     if token is None:
         raise Forbidden("that token is not valid here, or has been revoked")
     response = _to(request)
     response.set_cookie(
         cookie_name(request),
-        await ops.journal.call(tokens.sign_in, token),
+        await ops.journal.run_blocking(tokens.sign_in, token),
         max_age=SESSION_SECONDS,
         path=root(request) or "/",
         secure=ops.access.secure(request),
@@ -64,7 +64,7 @@ async def sign_in(request: Request, ops: Ops) -> Response:
 
 @router.post("/signout")
 async def sign_out(request: Request, ops: Ops, _: Form) -> Response:
-    await ops.journal.call(ops.access.tokens.sign_out, cookie(request))
+    await ops.journal.run_blocking(ops.access.tokens.sign_out, cookie(request))
     response = RedirectResponse(f"{root(request)}/signin", 303)
     response.delete_cookie(cookie_name(request), root(request) or "/")
     return response
@@ -85,8 +85,8 @@ async def decide(request: Request, ops: Ops, who: Who, pending_id: str, form: Fo
     if choice == "revise" and not note:
         raise ConfigError("say in the note what should change")
     value: Any = None
-    run = await ops.journal.call(ops.desk.get, run_of(pending_id))
-    for pending in await ops.journal.call(getattr, run, "pending"):
+    run = await ops.journal.run_blocking(ops.desk.get, run_of(pending_id))
+    for pending in await ops.journal.run_blocking(getattr, run, "pending"):
         if pending.id == pending_id and choice == "approve":
             value = filled(pending, form) or None
         elif pending.id == pending_id and choice == "answer":

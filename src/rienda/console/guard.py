@@ -96,10 +96,10 @@ class Access:
         """The API takes no cookie, so no other site can make a browser call it."""
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer":
-            return await self.journal.call(self.tokens.check, given)
+            return await self.journal.run_blocking(self.tokens.check, given)
         if is_api(request) or not cookie(request):
             return None
-        return await self.journal.call(self.tokens.signed_in, cookie(request))
+        return await self.journal.run_blocking(self.tokens.signed_in, cookie(request))
 
     def recheck(self, request: Request) -> Callable[[], Awaitable[Token | None]]:
         """For a stream, which must end when its token is revoked."""

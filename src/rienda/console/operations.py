@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import dataclass
 
 from rienda.agent import Running
+from rienda.config import Planning
 from rienda.console.feed import Feed
 from rienda.console.guard import Access
 from rienda.console.runner import Runner
@@ -14,7 +15,6 @@ from rienda.desk import Desk
 from rienda.errors import ConfigError, Conflict, NotFound
 from rienda.journal import Journal
 from rienda.journal.inheritance import opening
-from rienda.loop.setup import Planning
 from rienda.loop.undo_run import Undo
 from rienda.run import Run
 
@@ -69,36 +69,36 @@ class Operations:
         """Record it under the token's name, and set the run going. Returns the top-level run."""
         who.require("approver")
         try:
-            root, started = await self.journal.call(self.origin, run_of(pending_id))
+            root, started = await self.journal.run_blocking(self.origin, run_of(pending_id))
         except NotFound:
             raise NotFound(f"nothing is pending as {pending_id!r}") from None
-        if decision.choice not in _REFUSALS_AND_REPLIES and await self.journal.call(
+        if decision.choice not in _REFUSALS_AND_REPLIES and await self.journal.run_blocking(
             self.barred, who, run_of(pending_id)
         ):
             raise Forbidden(f"{who.name} asked for this run, so someone else must approve it")
         agent = self.runner.agent_for(started)
         signed = Decision(decision.choice, who.name, decision.note, decision.value)
-        await self.journal.call((agent or self.desk).decide, pending_id, signed)
+        await self.journal.run_blocking((agent or self.desk).decide, pending_id, signed)
         if agent:
             self.runner.wake(agent, root)
         return root
 
     async def steer(self, who: Token, run: str, message: str) -> None:
         who.require("operator")
-        await self.journal.call(lambda: self.desk.steer(run, message, by=who.name))
+        await self.journal.run_blocking(lambda: self.desk.steer(run, message, by=who.name))
 
     async def cancel(self, who: Token, run: str) -> None:
         who.require("operator")
-        await self.journal.call(lambda: self.desk.cancel(run, by=who.name))
+        await self.journal.run_blocking(lambda: self.desk.cancel(run, by=who.name))
 
     async def resume(self, who: Token, run: str) -> None:
         who.require("operator")
-        root, started = await self.journal.call(self.origin, run)
+        root, started = await self.journal.run_blocking(self.origin, run)
         self.runner.wake(self.runner.named(started.agent), root, reopen=True)
 
     async def undo(self, who: Token, run: str) -> Undo:
         who.require("operator")
-        root, started = await self.journal.call(self.origin, run)
+        root, started = await self.journal.run_blocking(self.origin, run)
         return await self.runner.undo(self.runner.named(started.agent), root, who.name)
 
     def origin(self, run: str) -> tuple[str, e.RunStarted]:

@@ -17,7 +17,7 @@ from rienda.console.inputs import Cursor, Ops, Who, Words
 from rienda.console.render import page
 from rienda.core.events import Progress, Status, TextDelta
 from rienda.errors import IllegalEvent, JournalError, NotFound
-from rienda.journal.log import Log
+from rienda.journal.log import RunLog
 from rienda.run import Run, record_of
 from rienda.text import inert
 
@@ -87,7 +87,7 @@ def run_page(
     whole: Annotated[bool, Query(alias="all")] = False,
 ) -> Response:
     journal = ops.journal
-    state = Log.load(journal, run_id).state
+    state = RunLog.load(journal, run_id).state
     run = Run(journal, state)
     entries = run.events()
     items = timeline.story(run, entries)
@@ -114,7 +114,7 @@ def run_page(
 
 @router.get("/runs/{run_id}/calls/{call_id}")
 def call_page(request: Request, ops: Ops, run_id: str, call_id: str) -> Response:
-    state = Log.load(ops.journal, run_id).state
+    state = RunLog.load(ops.journal, run_id).state
     if call_id not in state.history.calls:
         raise NotFound(f"run {run_id} has no call {call_id!r}")
     return shown(request, "call", call=record_of(state, state.history.calls[call_id]))
@@ -128,7 +128,7 @@ def audit(ops: Ops, run_id: str, format: Format = "jsonl") -> Response:
 @router.get("/runs/{run_id}/live")
 async def live(request: Request, ops: Ops, run_id: str) -> Response:
     """Tells the run's page when to fetch itself again, and gives it the text that streams."""
-    await ops.journal.call(ops.journal.info, run_id)
+    await ops.journal.run_blocking(ops.journal.info, run_id)
 
     async def news() -> AsyncIterator[dict[str, str]]:
         with ops.feed.listen(run_id) as listener:

@@ -13,7 +13,7 @@ from rienda.console.feed import Feed
 from rienda.core.events import RunStarted
 from rienda.errors import ConfigError, Conflict, RiendaError
 from rienda.journal import Journal, RunInfo
-from rienda.journal.log import Log
+from rienda.journal.log import RunLog
 from rienda.loop.starting import digest
 from rienda.loop.undo_run import Undo
 from rienda.run import Run
@@ -97,7 +97,7 @@ class Runner:
         while (left := deadline - time.monotonic()) > 0 and not self._handover.is_set():
             if run in self._driving:
                 await asyncio.wait([self._driving[run]], timeout=left)
-            elif self.trouble(run) or not await self._journal.call(self._has_work, run):
+            elif self.trouble(run) or not await self._journal.run_blocking(self._has_work, run):
                 return
             else:
                 await asyncio.sleep(min(left, 0.1))
@@ -122,7 +122,7 @@ class Runner:
     async def _deps_for(self, agent: Agent, run: str) -> Any:
         if self._deps is None:
             return None
-        made = self._deps(await self._journal.call(agent.get, run))
+        made = self._deps(await self._journal.run_blocking(agent.get, run))
         return await made if inspect.isawaitable(made) else made
 
     async def _drive(self, agent: Agent, run: str, reopen: bool) -> None:
@@ -131,7 +131,7 @@ class Runner:
                 self._again.add(run)
                 while run in self._again and not self._handover.is_set():
                     self._again.remove(run)
-                    if reopen or await self._journal.call(self._has_work, run):
+                    if reopen or await self._journal.run_blocking(self._has_work, run):
                         reopen, deps = False, await self._deps_for(agent, run)
                         await agent.resume(
                             run, handover=self._handover, deps=deps, on_event=self._feed.publish
@@ -160,12 +160,14 @@ class Runner:
             await asyncio.sleep(SWEEP_SECONDS)
 
     async def _sweep(self) -> None:
-        due = [i for i in await self._journal.call(self._journal.due) if i.agent in self.agents]
+        due = [
+            i for i in await self._journal.run_blocking(self._journal.due) if i.agent in self.agents
+        ]
         self._seen = {info.id: self._seen.get(info.id) or _Sighting() for info in due}
         for info in due:
             seen = self._seen.get(info.id)
             if seen and info.id not in self._driving and seen.not_before <= time.monotonic():
-                if agent := await self._journal.call(self._claimable, info, seen):
+                if agent := await self._journal.run_blocking(self._claimable, info, seen):
                     self.wake(agent, info.id)
                 await asyncio.sleep(0)
 
@@ -174,7 +176,7 @@ class Runner:
         if seen.driver and journal.alive(seen.driver):
             return None
         try:
-            state = Log.load(journal, info.id).state
+            state = RunLog.load(journal, info.id).state
         except RiendaError as error:  # One damaged run must not hold up the rest.
             _log.error("run %s cannot be read: %s", info.id, error)
             seen.not_before = time.monotonic() + _LONGEST_PAUSE

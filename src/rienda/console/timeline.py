@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from itertools import accumulate, pairwise
 
+from rienda.catalogue.builtins import update_plan
 from rienda.core import events as e
 from rienda.core.calls import child_id
 from rienda.core.messages import NO_USAGE, Usage
@@ -12,7 +13,6 @@ from rienda.core.secrets import redacted
 from rienda.core.state import State
 from rienda.journal import Journal
 from rienda.journal.inheritance import opening
-from rienda.loop.builtins import update_plan
 from rienda.run import CallRecord, Run
 
 EARLIER_TURNS = 20

@@ -55,9 +55,9 @@ class Webhook:
             while True:
                 owed: list[Pending] = []
                 try:
-                    owed = await journal.call(self._claim, journal)
+                    owed = await journal.run_blocking(self._claim, journal)
                     sent = await asyncio.gather(*(self._post(session, p, console) for p in owed))
-                    await journal.call(self._record, journal, owed, sent)
+                    await journal.run_blocking(self._record, journal, owed, sent)
                 except RiendaError as error:
                     _log.error("cannot look for webhooks to send: %s", error)
                 await asyncio.sleep(POLL_SECONDS if len(owed) < _BATCH else 0)

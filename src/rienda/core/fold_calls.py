@@ -99,7 +99,7 @@ def started(state: State, event: e.CallStarted) -> None:
         call.started_at = state.at
         if call.verdict.charges:
             call.reserved = True
-            state.moves.append((call.key, call.verdict.charges))
+            state.ledger_changes.append((call.key, call.verdict.charges))
 
 
 def finished(state: State, event: e.CallFinished) -> None:
@@ -225,10 +225,10 @@ def _balance(state: State, call: CallState) -> None:
     """Free a reservation once nothing is known to have happened; retake it if that proves wrong."""
     free = call.outcome == "not_happened" or (call.outcome == "refused" and not call.losses)
     if call.reserved and free:
-        state.moves.append((call.key, ()))
+        state.ledger_changes.append((call.key, ()))
     elif not call.reserved and not free and call.started_at is not None:
         spent = (replace(each, limit=None) for each in call.verdict.charges if each.kind != "once")
-        state.moves.append((call.key, tuple(spent)))
+        state.ledger_changes.append((call.key, tuple(spent)))
     call.reserved = not free and call.started_at is not None
 
 

@@ -6,7 +6,7 @@ from rienda.core import events as e
 from rienda.core import prompts
 from rienda.core.calls import spelled
 from rienda.core.messages import Assistant, Usage, User
-from rienda.core.plan import Contract
+from rienda.core.plan import AcceptedPlan
 from rienda.core.state import State
 from rienda.errors import IllegalEvent
 
@@ -64,7 +64,7 @@ def plan_decided(state: State, event: e.Decided) -> None:
 
 
 def _accept(state: State, proposal: e.PlanProposed, person: str, note: str) -> None:
-    contract = Contract(proposal.plan, proposal.definitions, person, proposal.spelled_out)
+    contract = AcceptedPlan(proposal.plan, proposal.definitions, person, proposal.spelled_out)
     state.contract, state.planner = contract, None
     state.noted.discard("open_steps")
     if contract.automatic and not note:

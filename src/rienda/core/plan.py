@@ -44,7 +44,7 @@ Path = tuple[str, ...]
 
 
 def _path(binding: Json) -> Path:
-    """Where a binding points in `Contract._results`."""
+    """Where a binding points in `AcceptedPlan._results`."""
     path = binding.get("path", "")
     inside = ("json", *filter(None, path.split("."))) if path else ("text",)
     return (str(binding["$from"]), "*", *inside)
@@ -103,7 +103,7 @@ Fingerprint = Callable[[Json], str | None]
 """The identity of a call with those arguments, once validated, or None if they are invalid."""
 
 
-class Contract:
+class AcceptedPlan:
     """An accepted plan and how far it has got."""
 
     def __init__(

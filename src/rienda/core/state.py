@@ -16,7 +16,7 @@ from rienda.core.events import (
 from rienda.core.history import History
 from rienda.core.messages import NO_USAGE, Message
 from rienda.core.pending import Kind, Pending
-from rienda.core.plan import Contract, Mark
+from rienda.core.plan import AcceptedPlan, Mark
 
 
 class State:
@@ -59,7 +59,7 @@ class State:
         """The calls of the latest reply, until each has its result."""
         self.refused: dict[str, str] = {}
         self.refusals: dict[str, int] = {}
-        self.moves: list[tuple[str, tuple[Charge, ...]]] = []
+        self.ledger_changes: list[tuple[str, tuple[Charge, ...]]] = []
         """Reservations for the journal to make, by call. No charges means a refund."""
 
         self.words: list[str] = []
@@ -68,7 +68,7 @@ class State:
         self.noted: set[str] = set()
 
         self.proposal: PlanProposed | None = None
-        self.contract: Contract | None = None
+        self.contract: AcceptedPlan | None = None
         self.planner: list[Message] | None = None
         """The exchange with the planner, while a plan is owed."""
 

@@ -10,7 +10,7 @@ from rienda.core import events as e
 from rienda.core import prompts
 from rienda.core.calls import CallState
 from rienda.core.messages import Call
-from rienda.core.plan import Contract, is_bound
+from rienda.core.plan import AcceptedPlan, is_bound
 from rienda.core.policy import Limits
 from rienda.core.state import State
 
@@ -95,7 +95,7 @@ def _next_call(turn: list[CallState]) -> NextStep:
     return Perform(reads) if reads else Do.WAIT
 
 
-def _next_in_flow(state: State, contract: Contract) -> e.Event:
+def _next_in_flow(state: State, contract: AcceptedPlan) -> e.Event:
     number = contract.open_steps[0]
     step = contract.plan.steps[number - 1]
     arguments = dict(step.arguments)

@@ -11,10 +11,10 @@ from typing import Any
 
 import msgspec
 
+from rienda.catalogue.toolbox import RESERVED
 from rienda.evals import figures
 from rienda.evals.results import NO_TOOL
 from rienda.evals.suite import Case, Check
-from rienda.loop.toolbox import RESERVED
 from rienda.run import CallRecord, Run
 
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d{1,3})?")

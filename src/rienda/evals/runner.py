@@ -14,6 +14,7 @@ import msgspec
 from rienda import models
 from rienda.agent import Agent
 from rienda.background import block_on
+from rienda.catalogue.toolbox import RESERVED
 from rienda.errors import ConfigError, Conflict, nearest
 from rienda.evals.concurrency import each_of
 from rienda.evals.results import NO_TOOL, Evaluation, Trial
@@ -21,7 +22,6 @@ from rienda.evals.stage import catalogue
 from rienda.evals.suite import Case, distinct, load_suite
 from rienda.evals.trial import Examiner, digest
 from rienda.loading import load_object
-from rienda.loop.toolbox import RESERVED
 from rienda.models import Model
 
 MAX_TRIALS = 1_000_000

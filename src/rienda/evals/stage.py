@@ -6,19 +6,19 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from rienda.loop.delegate import Delegate
-from rienda.loop.setup import Setup
-from rienda.loop.toolbox import Toolbox
+from rienda.catalogue.sub_agents import SubAgentTool
+from rienda.catalogue.toolbox import Toolbox
+from rienda.config import AgentConfig
 from rienda.tools import Context, Tool
 
-A = TypeVar("A", bound=Setup)
+A = TypeVar("A", bound=AgentConfig)
 DEFAULT_RESULT = "Done."
 
 
-async def catalogue(agent: Setup) -> list[Tool]:
+async def catalogue(agent: AgentConfig) -> list[Tool]:
     """The tools of an agent and of every agent below it."""
     tools = list((await agent.toolbox()).tools.values())
-    below = [await catalogue(tool.agent) for tool in tools if isinstance(tool, Delegate)]
+    below = [await catalogue(tool.agent) for tool in tools if isinstance(tool, SubAgentTool)]
     return tools + [tool for each in below for tool in each]
 
 
@@ -45,7 +45,7 @@ class Stage:
     def tool(self, real: Tool) -> Tool:
         if real.name in self.results:
             return self._stand_in(real)
-        if isinstance(real, Delegate):
+        if isinstance(real, SubAgentTool):
             return dataclasses.replace(real, agent=self.agent(real.agent))
         harmless = real.policy.effect == "read" or real.name in self.live
         return real if harmless else self._stand_in(real)
@@ -65,7 +65,7 @@ class Stage:
 class _Cast:
     """An agent's tools as a stage plays them. It follows a server whose tools change midway."""
 
-    def __init__(self, stage: Stage, real: Setup) -> None:
+    def __init__(self, stage: Stage, real: AgentConfig) -> None:
         self._stage, self._real = stage, real
         self._toolbox: Toolbox | None = None
         self._tools: list[Tool] = []

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from rienda.agent import Agent
+from rienda.catalogue.sub_agents import SubAgentTool
 from rienda.core import events as e
 from rienda.core.messages import NO_USAGE
 from rienda.core.pending import Decision, Pending
@@ -19,7 +20,6 @@ from rienda.evals.graders import Outcome
 from rienda.evals.results import Line, Trial
 from rienda.evals.stage import Stage
 from rienda.evals.suite import Case
-from rienda.loop.delegate import Delegate
 from rienda.models import Model, ModelError
 from rienda.run import CallRecord, Run
 from rienda.tools import Tool
@@ -55,8 +55,8 @@ class Examiner:
         return {tool.name for tool in self.tools if tool.policy.effect != "read"}
 
     @cached_property
-    def delegates(self) -> list[Delegate]:
-        return [tool for tool in self.tools if isinstance(tool, Delegate)]
+    def delegates(self) -> list[SubAgentTool]:
+        return [tool for tool in self.tools if isinstance(tool, SubAgentTool)]
 
     @cached_property
     def version(self) -> str:

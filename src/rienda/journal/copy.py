@@ -10,7 +10,7 @@ import msgspec
 from rienda.errors import ConfigError, Conflict
 from rienda.journal import Journal, RunInfo, chain, locate, open_journal
 from rienda.journal.ledger import Sql
-from rienda.journal.log import Log
+from rienda.journal.log import RunLog
 
 if TYPE_CHECKING:
     from rienda.journal.connections import Batch
@@ -70,7 +70,7 @@ def _may_go_on(journal: Journal, info: RunInfo) -> bool:
         for _ in chain.verified(journal.key, info.id, journal.rows(info.number)):
             pass
         return False
-    state = Log.load(journal, info.id).state
+    state = RunLog.load(journal, info.id).state
     if state.driver and journal.alive(state.driver):
         raise Conflict(f"run {info.id} is being driven now: stop its process, then copy")
     return not (state.ended and state.ended.final) or bool(state.pending)

@@ -51,5 +51,5 @@ def folded(entries: list[e.Entry], history: History) -> State:
     state = State(entries[0].run, history)
     for entry in entries:
         fold.apply(state, entry.event, entry.at)
-    state.moves.clear()
+    state.ledger_changes.clear()
     return state

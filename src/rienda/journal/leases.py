@@ -45,7 +45,7 @@ class Leases:
     def drivers(self) -> int:
         return len(self._held)
 
-    def enlist(self) -> str:
+    def acquire_lease(self) -> str:
         with self._lock:
             if self._current is None:
                 self._sweep()
@@ -54,7 +54,7 @@ class Leases:
             self._held[driver] = self._current
             return driver
 
-    def discharge(self, driver: str, released: bool) -> None:
+    def release_lease(self, driver: str, released: bool) -> None:
         with self._lock:
             lease = self._held.pop(driver, None)
             if not released and lease is self._current:

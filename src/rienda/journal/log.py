@@ -32,7 +32,7 @@ def shown(state: State) -> Iterator[Pending]:
         yield redacted(each, state.history.secrets)
 
 
-class Log:
+class RunLog:
     """Events are folded as they are staged, so an illegal one is never stored."""
 
     def __init__(self, journal: Journal, state: State) -> None:
@@ -48,13 +48,13 @@ class Log:
         self._listed: tuple[str, ...] = ()
 
     @classmethod
-    def new(cls, journal: Journal, run: str, started: e.RunStarted) -> "Log":
+    def new(cls, journal: Journal, run: str, started: e.RunStarted) -> "RunLog":
         log = cls(journal, State(run, inherited(journal, started.after)))
         log.stage(started)
         return log
 
     @classmethod
-    def load(cls, journal: Journal, run: str) -> "Log":
+    def load(cls, journal: Journal, run: str) -> "RunLog":
         log = cls(journal, State(run))
         log.number = journal.info(run).number
         log.reload()
@@ -112,7 +112,7 @@ class Log:
         return bool(self._staged)
 
     @staticmethod
-    def try_together(logs: Sequence["Log"]) -> None:
+    def try_together(logs: Sequence["RunLog"]) -> None:
         """Store what these have staged in one transaction, or else leave all of it staged."""
         if len(logs) < 2:
             return
@@ -147,7 +147,7 @@ class Log:
 
     def _change(self) -> Change:
         state, key, digest = self.state, self.journal.key, self._hash
-        change = Change(self.number, [], moves=state.moves)
+        change = Change(self.number, [], ledger_changes=state.ledger_changes)
         for seq, micros, event in self._staged:
             body = chain.encode(event)
             digest = chain.link(key, digest, state.id, seq, micros, body)
@@ -156,14 +156,14 @@ class Log:
         index, listed = self._index(), tuple(state.pending)
         if index != self._indexed or listed != self._listed:
             change.info = self._info(index[1])
-            change.stirs = bool(self.number) and not self._driver and not state.driver
+            change.wakes_run = bool(self.number) and not self._driver and not state.driver
             change.opened = [each for each in shown(state) if each.id not in self._listed]
             change.closed = [name for name in self._listed if name not in state.pending]
         return change
 
     def _stored(self, change: Change, number: int) -> None:
         state = self.state
-        staged, self._staged, state.moves = self._staged, [], []
+        staged, self._staged, state.ledger_changes = self._staged, [], []
         self.number, self._hash, self._driver = number, change.rows[-1][2], state.driver
         if change.info:
             self._indexed, self._listed = self._index(), tuple(state.pending)

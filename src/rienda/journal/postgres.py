@@ -57,7 +57,7 @@ class PostgresJournal(Journal):
         self._identity = ""
         self._missing_since: dict[str, float] = {}
         self.watchers: _Watchers = _Watchers()
-        self.stirrings = Watchers()
+        self.wakeups = Watchers()
         """Who wants to hear of each top-level run that changed while it had no driver."""
         self._appear()
         weakref.finalize(self, self._pool.close).atexit = False  # A late result may yet come.
@@ -156,8 +156,10 @@ class PostgresJournal(Journal):
 
     def commit(self, change: Change) -> int:
         """A commit whose answer was lost is sent again, and then recognised by its hash."""
-        moves = [(call, tuple(map(_indexable, charges))) for call, charges in change.moves]
-        change = replace(change, moves=moves)
+        ledger_changes = [
+            (call, tuple(map(_indexable, charges))) for call, charges in change.ledger_changes
+        ]
+        change = replace(change, ledger_changes=ledger_changes)
         store, began, attempts = super().commit, time.monotonic(), 0
 
         def attempt() -> int:
@@ -193,14 +195,14 @@ class PostgresJournal(Journal):
 
     def announce(self, sql: Sql, number: int, change: Change) -> None:
         """After the commit: inside it, NOTIFY's global lock would be held while the disk syncs."""
-        notice = (change.rows[-1][0], change.stirs, number)
+        notice = (change.rows[-1][0], change.wakes_run, number)
         cast(Batch, sql).hold(_ANNOUNCE, notice, afterwards=True)
 
     def lock_accounts(self, sql: Sql, accounts: Iterable[str]) -> None:
         for key in sorted({lock_key(account) for account in accounts}):
             cast(Batch, sql).hold("SELECT pg_advisory_xact_lock(?)", [key])
 
-    async def call(self, function: Callable[..., T], *args: Any) -> T:
+    async def run_blocking(self, function: Callable[..., T], *args: Any) -> T:
         """A cancellation waits for the function, so what follows never overlaps it."""
         outcome = in_thread(functools.partial(function, *args))
         try:
@@ -214,15 +216,15 @@ class PostgresJournal(Journal):
         self._connect()
         return self._pool.clock.micros()
 
-    def enlist(self) -> str:
+    def acquire_lease(self) -> str:
         self._connect()
         try:
-            return self._presence.enlist(PATIENCE_SECONDS)
+            return self._presence.acquire_lease(PATIENCE_SECONDS)
         except psycopg.Error as error:
             raise self._failure(error) from None
 
-    def discharge(self, driver: str, released: bool) -> None:
-        self._presence.discharge(driver, released)
+    def release_lease(self, driver: str, released: bool) -> None:
+        self._presence.release_lease(driver, released)
 
     def alive(self, driver: str) -> bool:
         if (known := self._presence.knows(driver)) is not None:
@@ -246,10 +248,10 @@ class PostgresJournal(Journal):
                 self._catch_up()
             return
         with contextlib.suppress(ValueError):  # Any role may notify on any channel.
-            run, seq, *stirred = notice.split(" ")
+            run, seq, *woken = notice.split(" ")
             self.watchers.tell(run, int(seq))
-            for root in stirred:
-                self.stirrings.tell(root, int(seq))
+            for root in woken:
+                self.wakeups.tell(root, int(seq))
 
     def _catch_up(self) -> None:
         """Report where the watched runs stand: notices are not kept for an absent listener."""
@@ -264,14 +266,14 @@ class PostgresJournal(Journal):
 
     def close(self) -> None:
         self._pool.close()
-        if not self.watchers and not self.stirrings:  # Every driver watches its run.
+        if not self.watchers and not self.wakeups:  # Every driver watches its run.
             self._presence.end()
             self._appear()
 
     def _forked(self) -> None:
         self._pool.disown()
         self._presence.disown()
-        self.watchers, self.stirrings = _Watchers(), Watchers()
+        self.watchers, self.wakeups = _Watchers(), Watchers()
         self._appear()
 
 

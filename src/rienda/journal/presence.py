@@ -51,7 +51,7 @@ class Presence:
                 for job in (self._stay, self._report):
                     threading.Thread(None, job, "rienda-journal", (notices,), daemon=True).start()
 
-    def enlist(self, seconds: float) -> str:
+    def acquire_lease(self, seconds: float) -> str:
         """A new driver's name, once others can see that it lives."""
         self.start()
         with self._changed:
@@ -60,7 +60,7 @@ class Presence:
             self._drivers.add(driver := f"{self._lease}:{next(self._count)}")
             return driver
 
-    def discharge(self, driver: str, released: bool) -> None:
+    def release_lease(self, driver: str, released: bool) -> None:
         with self._changed:
             self._drivers.discard(driver)
             if not released and lease_of(driver) == self._lease:

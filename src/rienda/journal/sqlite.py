@@ -145,20 +145,20 @@ class SqliteJournal(Journal):
     def micros(self) -> int:
         return time.time_ns() // 1000
 
-    def enlist(self) -> str:
+    def acquire_lease(self) -> str:
         try:
-            return self._leases.enlist()
+            return self._leases.acquire_lease()
         except (OSError, sqlite3.Error) as error:
             raise self.failure(error) from None
 
-    def discharge(self, driver: str, released: bool) -> None:
-        self._leases.discharge(driver, released)
+    def release_lease(self, driver: str, released: bool) -> None:
+        self._leases.release_lease(driver, released)
 
     def alive(self, driver: str) -> bool:
         return self._leases.alive(driver)
 
     @property
-    def crowded(self) -> bool:
+    def group_commits(self) -> bool:
         return self._leases.drivers > 1
 
     def lock_accounts(self, sql: Sql, accounts: Iterable[str]) -> None:

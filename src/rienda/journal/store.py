@@ -78,8 +78,8 @@ class Change(msgspec.Struct):
     info: RunInfo | None = None
     opened: Sequence[Pending] = ()
     closed: Sequence[str] = ()
-    moves: Sequence[tuple[str, tuple[Charge, ...]]] = ()
-    stirs: bool = False
+    ledger_changes: Sequence[tuple[str, tuple[Charge, ...]]] = ()
+    wakes_run: bool = False
     """It changes what a run with no driver needs, as a decision or a cancellation does."""
 
 
@@ -99,7 +99,7 @@ _decode_pending = msgspec.json.Decoder(Pending).decode
 
 
 class Journal(ABC):
-    """Every method blocks and is safe in any thread. Async code goes through `call`."""
+    """Every method blocks and is safe in any thread. Async code goes through `run_blocking`."""
 
     def __init__(self, name: str, key: str) -> None:
         self.name = name
@@ -119,11 +119,11 @@ class Journal(ABC):
         """The time that every writer shares."""
 
     @abstractmethod
-    def enlist(self) -> str:
+    def acquire_lease(self) -> str:
         """A name for a new driver, which is alive until it is discharged or its process dies."""
 
     @abstractmethod
-    def discharge(self, driver: str, released: bool) -> None:
+    def release_lease(self, driver: str, released: bool) -> None:
         """The driver is done. If it could not record that, others must see it as dead."""
 
     @abstractmethod
@@ -144,12 +144,12 @@ class Journal(ABC):
     def close(self) -> None:
         """Release connections. The next use opens them again."""
 
-    async def call(self, function: Callable[..., T], *args: Any) -> T:
+    async def run_blocking(self, function: Callable[..., T], *args: Any) -> T:
         """Run code that uses this journal. A local one is quicker than a hop to a thread."""
         return function(*args)
 
     @property
-    def crowded(self) -> bool:
+    def group_commits(self) -> bool:
         """Whether the drivers of this process do better to share their commits."""
         return False
 
@@ -205,7 +205,7 @@ class Journal(ABC):
         for each in change.opened:
             row = (each.id, (info and info.root) or each.run, chain.encode(each))
             sql.execute("INSERT INTO pending (id, root, body) VALUES (?, ?, ?)", row)
-        for call, charges in change.moves:
+        for call, charges in change.ledger_changes:
             if charges:
                 self.lock_accounts(sql, (each.account for each in charges))
                 ledger.reserve(sql, number, call, charges, self.micros())

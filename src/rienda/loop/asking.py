@@ -35,10 +35,10 @@ def _unfenced(text: str) -> str:
 async def ask_model(driver: "Driver") -> None:
     if not await driver.write():
         return
-    driver.toolbox = await driver.setup.toolbox()
+    driver.toolbox = await driver.config.toolbox()
     state, offer = driver.state, driver.offer
     history = state.history
-    if compaction := history.compaction(driver.setup.budget, offer.tokens, state.overflowed):
+    if compaction := history.compaction(driver.config.budget, offer.tokens, state.overflowed):
         await _compact(driver, *compaction)
         return
     if state.overflowed and state.failure:
@@ -47,9 +47,9 @@ async def ask_model(driver: "Driver") -> None:
     if driver.memo[0] != (prefix := (id(history), history.epoch, id(offer))):
         driver.memo = (prefix, {"keep": (history, offer)})
     final = state.final_only or not offer.specs
-    draft = bool(driver.setup.answer_style) and not state.final_only
+    draft = bool(driver.config.answer_style) and not state.final_only
     contract = state.contract  # Once a plan is carried out, a small model only finds more to call.
-    over = driver.setup.llm.small and contract and contract.automatic and not contract.open_steps
+    over = driver.config.llm.small and contract and contract.automatic and not contract.open_steps
     messages = history.messages
     if over and all(call.is_read for call in state.calls):  # It would answer the last result alone.
         messages = [*messages, User("\n".join(state.words))]
@@ -78,14 +78,14 @@ async def ask_model(driver: "Driver") -> None:
 
 async def _ask(driver: "Driver", request: Request, tokens: int) -> Reply | None:
     """The reply, or None once the reason why there is none has been stored."""
-    model, left = driver.setup.llm, driver.seconds_left()
-    metered = [d for d in (driver, *driver.above) if d.setup.limits.tokens or d.setup.limits.cost]
+    model, left = driver.config.llm, driver.seconds_left()
+    metered = [d for d in (driver, *driver.above) if d.config.limits.tokens or d.config.limits.cost]
     prompt = _priced(driver, Usage(tokens)) if metered else Usage()
-    why = steps.stuck(driver.state, driver.setup.limits)
+    why = steps.stuck(driver.state, driver.config.limits)
     for each in (driver, *driver.above):
         spend = each.spend()
         spend = replace(spend, usage=spend.usage + prompt) if metered else spend
-        why = why or steps.exhausted(spend, each.setup.limits)
+        why = why or steps.exhausted(spend, each.config.limits)
         if each in metered and not why:
             request = replace(request, max_tokens=_room(driver, each, spend.usage, request))
     if why or (left is not None and left <= 0):
@@ -116,15 +116,15 @@ async def _ask(driver: "Driver", request: Request, tokens: int) -> Reply | None:
 
 
 def _priced(driver: "Driver", usage: Usage) -> Usage:
-    return replace(usage, cost=driver.setup.llm.price(usage))
+    return replace(usage, cost=driver.config.llm.price(usage))
 
 
 def _room(driver: "Driver", owner: "Driver", used: Usage, request: Request) -> int | None:
     """How many tokens of output the owner's limits leave."""
-    limits, rooms = owner.setup.limits, [request.max_tokens]
+    limits, rooms = owner.config.limits, [request.max_tokens]
     if limits.tokens:
         rooms.append(limits.tokens - used.tokens)
-    if limits.cost and (thousand := driver.setup.llm.price(Usage(0, 1000))):
+    if limits.cost and (thousand := driver.config.llm.price(Usage(0, 1000))):
         rooms.append(max(1, int((Decimal(limits.cost) - (used.cost or 0)) * 1000 / thousand)))
     return min(filter(None, rooms), default=None)
 
@@ -137,7 +137,7 @@ async def _compact(driver: "Driver", upto: int, summarise: bool) -> None:
     messages = [*history.messages[:upto], User(prompts.SUMMARISE)]
     request = Request(offer.instructions, messages, offer.specs, may_call=False)
     if reply := await _ask(driver, request, history.tokens(offer.tokens)):
-        summary = storable(reply.text)[: driver.setup.budget] or "(none was given)"
+        summary = storable(reply.text)[: driver.config.budget] or "(none was given)"
         await driver.write(e.Compacted(upto, summary, reply.usage + reply.wasted))
 
 
@@ -146,7 +146,7 @@ async def ask_planner(driver: "Driver") -> None:
     if not await driver.write():
         return
     state, toolbox = driver.state, driver.toolbox
-    words = "\n\n".join(state.history.words)[-2 * driver.setup.budget :]
+    words = "\n\n".join(state.history.words)[-2 * driver.config.budget :]
     specs = toolbox.specs
     if "use_tool" in driver.offer.builtins:
         found = await toolbox.search(state.started.task, _PLANNER_TOOLS)
@@ -156,7 +156,7 @@ async def ask_planner(driver: "Driver") -> None:
         f"{spec.description} Arguments: {msgspec.json.encode(spec.parameters).decode()}"
         for spec in specs
     )
-    instructions = prompts.PLANNER.format(instructions=driver.setup.instructions, tools=tools)
+    instructions = prompts.PLANNER.format(instructions=driver.config.instructions, tools=tools)
     messages: list[Message] = [User(words), *(state.planner or ())]
     schema = plans.plan_schema([spec.name for spec in specs])
     request = Request(instructions.strip(), messages, output_schema=schema)
@@ -180,7 +180,7 @@ def check_answer(driver: "Driver") -> e.Event:
         try:
             _validate(answer, schema, driver)
         except (InvalidArguments, msgspec.DecodeError, RecursionError) as error:
-            if state.errors + 1 >= driver.setup.limits.errors:
+            if state.errors + 1 >= driver.config.limits.errors:
                 reason = f"the answer never fitted the output type (Limits.errors): {error}"
                 return e.RunEnded("stopped", reason)
             text = prompts.REPAIR.format(faults=error, schema=msgspec.json.encode(schema).decode())

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from rienda.catalogue.builtins import Builtin, BuiltinContext, BuiltinResult
+from rienda.catalogue.sub_agents import SubAgentTool
 from rienda.core import events as e
 from rienda.core import prompts
 from rienda.core.calls import CallState
 from rienda.core.secrets import redacted
 from rienda.core.state import State
 from rienda.errors import CapExceeded, InvalidArguments, OutcomeUnknown, RiendaError, ToolError
-from rienda.journal.log import Log
+from rienda.journal.log import RunLog
 from rienda.loop import judging, late, starting, undoing
-from rienda.loop.builtins import Builtin, Inside, Said
-from rienda.loop.delegate import Delegate
 from rienda.text import storable
 from rienda.tools import Answer, Context, Output, Question, Tool
 from rienda.tools.invoke import on_late_outcome
@@ -107,12 +107,12 @@ async def _prepare(driver: "Driver", call: CallState) -> _Job | e.Event:
 
 async def _run(driver: "Driver", job: _Job, alone: bool = False) -> None:
     call, tool = job.call, job.tool
-    if isinstance(tool, Delegate):
+    if isinstance(tool, SubAgentTool):
         events = [await _delegate(driver, call, tool, job.values["task"])]
     else:
         deps = driver.options.deps
         if isinstance(tool, Builtin):
-            deps = Inside(driver.state, driver.toolbox, _result_chars(driver) // 3)
+            deps = BuiltinContext(driver.state, driver.toolbox, _result_chars(driver) // 3)
         answers = tuple(Answer(*each) for each in call.answers)
         context = Context(deps, driver.state.id, call.call.id, call.key, answers=answers)
         if driver.options.on_event:
@@ -125,7 +125,7 @@ async def _run(driver: "Driver", job: _Job, alone: bool = False) -> None:
             context.progress = progress
         outcome = await (_read if call.is_read else _act)(driver, job, context)
         events = [_event_for(driver, job, outcome)]
-        if isinstance(outcome, Said) and outcome.event:
+        if isinstance(outcome, BuiltinResult) and outcome.event:
             events.append(outcome.event)
     running = driver.state.history.calls[call.call.id].phase == "running"
     try:
@@ -137,7 +137,7 @@ async def _run(driver: "Driver", job: _Job, alone: bool = False) -> None:
                 await driver.write(*events)
     finally:  # The takeover that refused the write may also have interrupted it.
         if driver.state.driver != driver.name and not call.is_read:
-            await driver.journal.call(_record_late, driver, call, events[0])
+            await driver.journal.run_blocking(_record_late, driver, call, events[0])
 
 
 async def _invoke(job: _Job, context: Context[Any]) -> Any:
@@ -158,7 +158,7 @@ async def _read(driver: "Driver", job: _Job, context: Context[Any]) -> Any:
         async with asyncio.timeout(seconds):
             return await _invoke(job, context)
     except TimeoutError:
-        return Said(Output(f"Failed: no result came within {seconds:.3g} s.", error=True))
+        return BuiltinResult(Output(f"Failed: no result came within {seconds:.3g} s.", error=True))
 
 
 async def _act(driver: "Driver", job: _Job, context: Context[Any]) -> Any:
@@ -188,12 +188,12 @@ def _record_late(driver: "Driver", call: CallState, event: e.Event) -> None:
         retried = now.verdict.idempotent and now.losses  # Then one attempt's error proves nothing.
         return [] if event.error and retried else [event]
 
-    Log.load(driver.journal, driver.state.id).update(events)
+    RunLog.load(driver.journal, driver.state.id).update(events)
 
 
 def _result_chars(driver: "Driver") -> int:
     return (
-        RESULT_CHARS if driver.state.started.modelless else min(RESULT_CHARS, driver.setup.budget)
+        RESULT_CHARS if driver.state.started.modelless else min(RESULT_CHARS, driver.config.budget)
     )
 
 
@@ -213,7 +213,7 @@ def _event_for(driver: "Driver", job: _Job, outcome: Any) -> e.Event:
         text = storable(f"{'Error' if refused else type(outcome).__name__}: {outcome}")
         shown = _shown(driver, text)
         return e.CallFinished(name, text, "refused" if refused else "failed", trusted, shown=shown)
-    if isinstance(outcome, Said):
+    if isinstance(outcome, BuiltinResult):
         outcome, trusted = outcome.output, outcome.trusted
     output = as_output(outcome)
     return e.CallFinished(
@@ -227,16 +227,16 @@ def _event_for(driver: "Driver", job: _Job, outcome: Any) -> e.Event:
     )
 
 
-async def _delegate(driver: "Driver", call: CallState, tool: Delegate, task: str) -> e.Event:
+async def _delegate(driver: "Driver", call: CallState, tool: SubAgentTool, task: str) -> e.Event:
     name = call.call.id
     try:
         toolbox = await tool.agent.toolbox()
-        starting.check_priced(tool.agent, [each.setup for each in (driver, *driver.above)])
+        starting.check_priced(tool.agent, [each.config for each in (driver, *driver.above)])
     except RiendaError as error:
         if driver.state.delegated.get(name):
             raise  # It has work under way, which a later resume can finish.
         return e.CallFinished(name, f"Error: the agent could not start: {error}", "refused")
-    log = await driver.journal.call(starting.child, driver, call, tool.agent, toolbox, task)
+    log = await driver.journal.run_blocking(starting.child, driver, call, tool.agent, toolbox, task)
     child = driver.children[name] = driver.child(tool.agent, toolbox, log)
     try:
         if not child.state.ended:
@@ -249,7 +249,11 @@ async def _delegate(driver: "Driver", call: CallState, tool: Delegate, task: str
         return e.CallParked(name, spend, secrets)
     view, done = child.view(), state.ended.status == "done"
     text = view.text if done else f"The agent {state.status}: {view.reason}"
-    made = [] if done else (await driver.journal.call(undoing.deeds, log.journal, state)).standing
+    made = (
+        []
+        if done
+        else (await driver.journal.run_blocking(undoing.deeds, log.journal, state)).standing
+    )
     if made:
         text += "\n" + prompts.EFFECTS.format(calls=redacted(undoing.listed(made), secrets))
     return e.CallFinished(

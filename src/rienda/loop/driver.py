@@ -8,18 +8,18 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from rienda.catalogue.offer import Needs, Offer, needs, offer
+from rienda.catalogue.toolbox import Toolbox
+from rienda.config import AgentConfig, Watcher
 from rienda.core import events as e
 from rienda.core.secrets import redacted
 from rienda.core.state import State
 from rienda.core.steps import Do, Judge, NextStep, Perform, next_step
 from rienda.desk import cancel_family
 from rienda.errors import Conflict, JournalError, RiendaError
-from rienda.journal import grouping
-from rienda.journal.log import Log
+from rienda.journal import group_commit
+from rienda.journal.log import RunLog
 from rienda.loop import asking, calling, judging, reviewing
-from rienda.loop.offer import Needs, Offer, needs, offer
-from rienda.loop.setup import Setup, Watcher
-from rienda.loop.toolbox import Toolbox
 from rienda.run import Run
 
 
@@ -45,13 +45,13 @@ def _show(entry: e.Entry, *watchers: Watcher | None) -> None:
 class Driver:
     def __init__(
         self,
-        setup: Setup,
+        config: AgentConfig,
         toolbox: Toolbox,
-        log: Log,
+        log: RunLog,
         options: Options,
         parent: "Driver | None" = None,
     ) -> None:
-        self.setup, self.toolbox, self.log, self.options = setup, toolbox, log, options
+        self.config, self.toolbox, self.log, self.options = config, toolbox, log, options
         self.journal = log.journal
         self.above: list[Driver] = [parent, *parent.above] if parent else []
         self.children: dict[str, Driver] = {}
@@ -65,7 +65,7 @@ class Driver:
         self._since = 0
         self._interrupted = False
         self._stored: list[e.Entry] = []
-        self._watchers = [*dict.fromkeys(w for d in (self, *self.above) for w in d.setup.watchers)]
+        self._watchers = [*dict.fromkeys(w for d in (self, *self.above) for w in d.config.watchers)]
         if options.on_event or self._watchers:
             log.on_entry = self._stored.append
 
@@ -82,10 +82,10 @@ class Driver:
                 try:
                     if behind:
                         await self.write()
-                        await self.journal.call(self.log.reload)
+                        await self.journal.run_blocking(self.log.reload)
                         behind = False
                     else:
-                        await self._perform(next_step(self.state, self.setup.answer_style))
+                        await self._perform(next_step(self.state, self.config.answer_style))
                 except asyncio.CancelledError:
                     if not self._was_interrupted():
                         raise
@@ -116,13 +116,15 @@ class Driver:
     @contextlib.asynccontextmanager
     async def _holding(self, takeover: bool) -> AsyncIterator[None]:
         journal, loop = self.journal, asyncio.get_running_loop()
-        self.name = await journal.call(journal.enlist)
+        self.name = await journal.run_blocking(journal.acquire_lease)
         stop = journal.watch(self.state.id, lambda _, seq: self._grew(seq, loop))
         released = False
         try:
             try:
                 if self.log.number or self._watchers:
-                    await journal.call(self.log.update, partial(self._claim, takeover=takeover))
+                    await journal.run_blocking(
+                        self.log.update, partial(self._claim, takeover=takeover)
+                    )
                     await self.write()
                 else:  # Nobody can compete for a new run, so its claim shares its first commit.
                     self.log.stage(e.Claimed(self.name))
@@ -132,7 +134,7 @@ class Driver:
                 raise
             except BaseException as error:
                 self._task = None
-                await journal.call(self.log.update, partial(self._abort, error=error))
+                await journal.run_blocking(self.log.update, partial(self._abort, error=error))
                 await self.write()
                 released = True
                 raise
@@ -140,7 +142,7 @@ class Driver:
         finally:
             self._task = None
             stop()
-            journal.discharge(self.name, released)
+            journal.release_lease(self.name, released)
             if released and self.state.ended and self.state.status != "done":
                 await self._end_children()
         if self.state.driver:
@@ -167,7 +169,9 @@ class Driver:
     async def _end_children(self) -> None:
         state = self.state
         if any(call.judged and call.judged.delegate and not call.finished for call in state.calls):
-            await self.journal.call(lambda: cancel_family(self.journal, state.id, "", itself=False))
+            await self.journal.run_blocking(
+                lambda: cancel_family(self.journal, state.id, "", itself=False)
+            )
 
     def _grew(self, seq: int, loop: asyncio.AbstractEventLoop) -> None:
         """Called from the journal's thread: stop slow work if the run was cancelled or taken."""
@@ -192,12 +196,12 @@ class Driver:
         return ours and self._task is not None and self._task.uncancel() == 0
 
     async def write(self, *events: e.Event) -> bool:
-        """Store what is staged, and these events. See `Log.write` for what False means."""
+        """Store what is staged, and these events. See `RunLog.write` for what False means."""
         try:
-            if self.journal.crowded and (events or self.log.has_staged):
-                stored = await grouping.write(self.log, self.name, events)
+            if self.journal.group_commits and (events or self.log.has_staged):
+                stored = await group_commit.write(self.log, self.name, events)
             else:
-                stored = await self.journal.call(self.log.write_as, self.name, events)
+                stored = await self.journal.run_blocking(self.log.write_as, self.name, events)
         finally:
             while self._stored:
                 entry = self._stored.pop(0)
@@ -209,7 +213,7 @@ class Driver:
     def _brief(self) -> None:
         state, about = self.state, self.state.started
         if self._watchers and state.driver == self.name:
-            model = "" if about.modelless else self.setup.llm.name
+            model = "" if about.modelless else self.config.llm.name
             calls = tuple(call.judged for call in state.turn if call.judged)
             brief = e.Briefing(
                 about.agent, about.task, about.conversation, about.parent, model, calls
@@ -225,12 +229,12 @@ class Driver:
 
     @property
     def offer(self) -> Offer:
-        wanted = needs(self.setup, self.toolbox, self.state)
+        wanted = needs(self.config, self.toolbox, self.state)
         if not self._offer or self._offer[0] is not self.toolbox or self._offer[1] != wanted:
             self._offer = (
                 self.toolbox,
                 wanted,
-                offer(self.setup, self.toolbox, self.state, wanted),
+                offer(self.config, self.toolbox, self.state, wanted),
             )
         return self._offer[2]
 
@@ -243,12 +247,12 @@ class Driver:
         left = [
             limit - driver.state.worked - max(0, self.journal.now() - driver.state.clock)
             for driver in (self, *self.above)
-            if (limit := driver.setup.limits.seconds)
+            if (limit := driver.config.limits.seconds)
         ]
         return min(left, default=None)
 
-    def child(self, setup: Setup, toolbox: Toolbox, log: Log) -> "Driver":
-        return Driver(setup, toolbox, log, replace(self.options, parse=setup.parse_output), self)
+    def child(self, config: AgentConfig, toolbox: Toolbox, log: RunLog) -> "Driver":
+        return Driver(config, toolbox, log, replace(self.options, parse=config.parse_output), self)
 
     def view(self) -> Run:
         return Run(self.journal, self.state, self.options.parse, self.options.deps)

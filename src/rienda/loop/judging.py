@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from rienda.catalogue import builtins
+from rienda.catalogue.sub_agents import SubAgentTool
+from rienda.config import AgentConfig
 from rienda.core import gate, prompts
 from rienda.core.calls import CallState
 from rienda.core.events import Charge, Judged, Undoing
@@ -14,9 +17,6 @@ from rienda.core.messages import Json
 from rienda.core.plan import NO_MATCH, Match
 from rienda.core.secrets import secret_texts
 from rienda.errors import InvalidArguments, nearest
-from rienda.loop import builtins
-from rienda.loop.delegate import Delegate
-from rienda.loop.setup import Setup
 from rienda.tools import Tool
 from rienda.tools.arguments import decode_arguments
 
@@ -24,20 +24,20 @@ if TYPE_CHECKING:
     from rienda.loop.driver import Driver
 
 
-async def undo_tool(setup: Setup, undoing: Undoing) -> Tool | None:
+async def undo_tool(config: AgentConfig, undoing: Undoing) -> Tool | None:
     """The undo of a tool of this agent, or of one below it."""
-    tools = (await setup.toolbox()).tools
-    if setup.name == undoing.agent and undoing.tool in tools:
+    tools = (await config.toolbox()).tools
+    if config.name == undoing.agent and undoing.tool in tools:
         return tools[undoing.tool].undo
     for tool in tools.values():
-        if isinstance(tool, Delegate) and (found := await undo_tool(tool.agent, undoing)):
+        if isinstance(tool, SubAgentTool) and (found := await undo_tool(tool.agent, undoing)):
             return found
     return None
 
 
 async def tool_for(driver: "Driver", call: CallState, name: str) -> Tool | None:
     if call.undoing:
-        return await undo_tool(driver.setup, call.undoing)
+        return await undo_tool(driver.config, call.undoing)
     tool = driver.toolbox.tools.get(name)
     return tool or (driver.offer.builtins.get(name) if call.origin == "model" else None)
 
@@ -90,7 +90,7 @@ async def verdict_on(
     policy = tool.policy
     simple = policy.effect == "read" and not policy.cap and not driver.above
     rule = (driver, call, tool, given, values, arguments, identity, spent or driver.journal.spent)
-    return _rule(*rule) if simple else await driver.journal.call(_rule, *rule)
+    return _rule(*rule) if simple else await driver.journal.run_blocking(_rule, *rule)
 
 
 def _invalid(driver: "Driver", call: CallState, name: str, given: Json | None, why: str) -> Judged:
@@ -141,7 +141,7 @@ def _rule(
         tool.definition,
         fingerprint="" if effect == "read" and verdict == "allow" else identity,
         idempotent=policy.idempotent,
-        delegate=isinstance(tool, Delegate),
+        delegate=isinstance(tool, SubAgentTool),
         charges=ruling.charges,
         step=match.step,
         granted=match.granted,
@@ -172,10 +172,10 @@ def _authorities(driver: "Driver", tool: Tool) -> list[gate.Authority]:
     found = []
     for each in (driver, *driver.above):
         theirs = tool if each is driver else each.toolbox.tools.get(tool.name)
-        rules = () if isinstance(tool, builtins.Builtin) else each.setup.rules
+        rules = () if isinstance(tool, builtins.Builtin) else each.config.rules
         view = each.view() if rules else None
         found.append(
-            gate.Authority(each.setup.name, theirs.policy if theirs else None, rules, view)
+            gate.Authority(each.config.name, theirs.policy if theirs else None, rules, view)
         )
     return found
 

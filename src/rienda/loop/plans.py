@@ -5,6 +5,7 @@ from typing import Literal
 
 import msgspec
 
+from rienda.catalogue.toolbox import Toolbox
 from rienda.core.events import PlanProposed
 from rienda.core.messages import Json
 from rienda.core.pending import Decision, Pending
@@ -12,7 +13,6 @@ from rienda.core.plan import Plan, Step, is_bound
 from rienda.core.secrets import masked, secret_texts
 from rienda.core.state import State
 from rienda.errors import ConfigError, InvalidArguments, nearest
-from rienda.loop.toolbox import Toolbox
 from rienda.tools import Tool
 
 MIN_STEPS, MAX_STEPS, MAX_WRITTEN_STEPS = 2, 8, 1000

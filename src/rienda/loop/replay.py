@@ -4,6 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from decimal import Decimal
 
+from rienda.catalogue.sub_agents import SubAgentTool
+from rienda.config import AgentConfig
 from rienda.core import events as e
 from rienda.core import fold, steps
 from rienda.core.calls import spelled
@@ -11,11 +13,9 @@ from rienda.core.secrets import redacted
 from rienda.core.state import State
 from rienda.journal import Journal
 from rienda.journal.inheritance import inherited, opening
-from rienda.journal.log import Log
+from rienda.journal.log import RunLog
 from rienda.loop import asking, judging, starting
-from rienda.loop.delegate import Delegate
 from rienda.loop.driver import Driver, Options
-from rienda.loop.setup import Setup
 
 
 @dataclass(frozen=True)
@@ -36,15 +36,15 @@ class Replay:
     """What differs in the prompt. Only a real model could say what that would change."""
 
 
-async def replay(journal: Journal, setup: Setup, run: str, deps: object = None) -> Replay:
+async def replay(journal: Journal, config: AgentConfig, run: str, deps: object = None) -> Replay:
     report = Replay()
-    await _replay(journal, setup, run, Options(deps, parse=setup.parse_output), None, report)
+    await _replay(journal, config, run, Options(deps, parse=config.parse_output), None, report)
     return report
 
 
 async def _replay(
     journal: Journal,
-    setup: Setup,
+    config: AgentConfig,
     run: str,
     options: Options,
     parent: Driver | None,
@@ -53,19 +53,19 @@ async def _replay(
     entries = journal.entries(run)
     started = opening(entries)
     log, toolbox = (
-        Log(journal, State(run, inherited(journal, started.after))),
-        await setup.toolbox(),
+        RunLog(journal, State(run, inherited(journal, started.after))),
+        await config.toolbox(),
     )
-    driver = parent.child(setup, toolbox, log) if parent else Driver(setup, toolbox, log, options)
+    driver = parent.child(config, toolbox, log) if parent else Driver(config, toolbox, log, options)
     state = log.state
     charges: dict[str, tuple[e.Charge, ...]] = {}
     spent = defaultdict[str, Decimal](Decimal)
-    if started.instructions != starting.digest(setup.instructions):
-        report.changes.append(f"the instructions of {setup.name} have changed")
+    if started.instructions != starting.digest(config.instructions):
+        report.changes.append(f"the instructions of {config.name} have changed")
     for entry in entries:
         event = entry.event
         if pair := await _compare(driver, event, entries, spent, charges, report):
-            recorded, today = redacted(pair, Log.load(journal, run).state.history.secrets)
+            recorded, today = redacted(pair, RunLog.load(journal, run).state.history.secrets)
             report.divergence = Divergence(run, entry.seq, state.steps, recorded, today)
             return
         if isinstance(event, e.CallStarted):
@@ -74,7 +74,11 @@ async def _replay(
             for charge in charges.pop(event.call, ()):
                 spent[charge.account] += charge.amount
             child = state.child_id(call)
-            if isinstance(tool, Delegate) and not call.started_at and journal.find("id = ?", child):
+            if (
+                isinstance(tool, SubAgentTool)
+                and not call.started_at
+                and journal.find("id = ?", child)
+            ):
                 await _replay(journal, tool.agent, child, options, driver, report)
                 if report.divergence:
                     return
@@ -90,16 +94,18 @@ async def _compare(
     report: Replay,
 ) -> tuple[str, str] | None:
     """What happened then and what would happen today, if they differ."""
-    state, setup = driver.state, driver.setup
+    state, config = driver.state, driver.config
     match event:
         case e.RunStarted(modelless=False, fork=False, planning="never" | "auto"):
             second = entries[1].event if len(entries) > 1 else None
             then = second.calls[0] if isinstance(second, e.Proposed) else None
-            now = None if isinstance(second, e.PlanProposed) else starting.routed(setup, event.task)
+            now = (
+                None if isinstance(second, e.PlanProposed) else starting.routed(config, event.task)
+            )
             routes = [f"a route to {c.name}{c.arguments}" if c else "no route" for c in (then, now)]
             return (routes[0], routes[1]) if routes[0] != routes[1] else None
         case e.Replied():
-            why = steps.stuck(state, setup.limits) or steps.exhausted(state.spend(), setup.limits)
+            why = steps.stuck(state, config.limits) or steps.exhausted(state.spend(), config.limits)
             return ("the model was asked", f"the run stops: {why}") if why else None
         case e.Judged():
             # Other runs shared the caps, so what the gate saw of them is taken from the record.
@@ -115,7 +121,7 @@ async def _compare(
                 return _worded(event), _worded(today)
             report.calls += 1
             charges[event.call] = today.charges
-        case e.RunEnded(status="done") if setup.output_type and not state.started.modelless:
+        case e.RunEnded(status="done") if config.output_type and not state.started.modelless:
             if not isinstance(ending := asking.check_answer(driver), e.RunEnded):
                 return "the answer was accepted", getattr(ending, "text", "")
     return None

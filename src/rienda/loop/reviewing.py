@@ -18,7 +18,7 @@ async def wait(driver: "Driver") -> None:
     """Close what has expired, offer the reviewer what it may decide, and else let go of the run."""
     if not await driver.write():
         return
-    now, reviewer = driver.journal.now(), driver.setup.reviewer
+    now, reviewer = driver.journal.now(), driver.config.reviewer
     for pending in list(shown(driver.state)):
         if pending.expires_at and now > pending.expires_at:
             await driver.write(e.Decided(pending.id, "expire", "the clock"))
@@ -41,7 +41,7 @@ def _by_code(driver: "Driver", pending: Pending, decision: Decision) -> e.Decide
     proposal = driver.state.proposal
     if pending.kind == "plan" and decision.choice == "approve" and proposal and proposal.tainted:
         return None
-    by = decision.by or getattr(driver.setup.reviewer, "__name__", "reviewer")
+    by = decision.by or getattr(driver.config.reviewer, "__name__", "reviewer")
     return e.Decided(pending.id, decision.choice, by, decision.note, decision.value, code=True)
 
 
@@ -50,9 +50,9 @@ async def rewind(driver: "Driver") -> None:
     if not await driver.write():
         return
     state, journal = driver.state, driver.journal
-    deeds = await journal.call(undoing.deeds, journal, state, state.checkpoint[1])
+    deeds = await journal.run_blocking(undoing.deeds, journal, state, state.checkpoint[1])
     if not state.undos_proposed:
-        proposal, _ = await undoing.proposal(driver.setup, state, deeds.standing)
+        proposal, _ = await undoing.proposal(driver.config, state, deeds.standing)
         if proposal:
             await driver.write(proposal)
             return

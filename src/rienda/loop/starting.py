@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec.structs import replace
 
+from rienda.catalogue.toolbox import Toolbox
+from rienda.config import AgentConfig, Planning
 from rienda.core import events as e
 from rienda.core.calls import CallState
 from rienda.core.gate import fingerprint
@@ -16,10 +18,8 @@ from rienda.core.messages import Call, Json, Usage
 from rienda.core.plan import Plan, is_flow
 from rienda.errors import ConfigError, Conflict, NotFound
 from rienda.journal import Journal
-from rienda.journal.log import Log
+from rienda.journal.log import RunLog
 from rienda.loop import plans, undoing
-from rienda.loop.setup import Planning, Setup
-from rienda.loop.toolbox import Toolbox
 from rienda.text import storable
 
 if TYPE_CHECKING:
@@ -39,34 +39,34 @@ def digest(text: str) -> str:
     return hashlib.sha256(storable(text).encode()).hexdigest()[:16]
 
 
-def opening(setup: Setup, task: str, conversation: str, **more: Any) -> e.RunStarted:
+def opening(config: AgentConfig, task: str, conversation: str, **more: Any) -> e.RunStarted:
     if not isinstance(task, str) or not task.strip():
         raise ConfigError("the task must be text, and not empty")
     if not conversation.isprintable() or len(conversation) > 200:
         raise ConfigError("a conversation's name is one line of at most 200 characters")
     started = e.RunStarted(
-        setup.name,
+        config.name,
         storable(task),
         conversation,
-        source=setup.source,
-        instructions=digest(setup.instructions),
-        review_every=setup.review_every,
-        output_schema=setup.output_type.schema if setup.output_type else None,
+        source=config.source,
+        instructions=digest(config.instructions),
+        review_every=config.review_every,
+        output_schema=config.output_type.schema if config.output_type else None,
     )
     return replace(started, **more)
 
 
-def check_priced(setup: Setup, above: Sequence[Setup] = ()) -> None:
-    if any(each.limits.cost for each in (setup, *above)) and setup.llm.price(Usage(1, 1)) is None:
+def check_priced(config: AgentConfig, above: Sequence[AgentConfig] = ()) -> None:
+    if any(each.limits.cost for each in (config, *above)) and config.llm.price(Usage(1, 1)) is None:
         raise ConfigError(
-            f"Limits.cost cannot hold, since {setup.llm.name} has no known price: "
+            f"Limits.cost cannot hold, since {config.llm.name} has no known price: "
             "give the model a price, or use Limits.tokens"
         )
 
 
-def routed(setup: Setup, request: str) -> Call | None:
+def routed(config: AgentConfig, request: str) -> Call | None:
     """The call of the first route that the request matches."""
-    for route in setup.routes:
+    for route in config.routes:
         if (arguments := route.match(request)) is not None:
             return Call(route.tool, msgspec.json.encode(arguments).decode())
     return None
@@ -74,25 +74,25 @@ def routed(setup: Setup, request: str) -> Call | None:
 
 def task(
     journal: Journal,
-    setup: Setup,
+    config: AgentConfig,
     toolbox: Toolbox,
     run: str,
     started: e.RunStarted,
     plan: Plan | Planning,
-) -> Log:
+) -> RunLog:
     """A new run, staged and not yet stored."""
     if started.conversation != run and not started.parent:
         started = _next_turn(journal, started)
     if not isinstance(plan, Plan):
-        log = Log.new(journal, run, replace(started, planning=_PLANNING.get(plan, "never")))
-        if plan is not True and (call := routed(setup, started.task)):
+        log = RunLog.new(journal, run, replace(started, planning=_PLANNING.get(plan, "never")))
+        if plan is not True and (call := routed(config, started.task)):
             log.stage(e.Proposed("route", (replace(call, id=log.state.next_call_id()),)))
         return log
-    draft = Log.new(journal, run, replace(started, after=None))
+    draft = RunLog.new(journal, run, replace(started, after=None))
     proposal = plans.proposal(plan, toolbox, draft.state, "caller")
     if len(proposal.spelled_out) == len(plan.steps) and is_flow(proposal.plan):
         started = replace(started, modelless=True, output_schema=None)
-    log = Log.new(journal, run, started)
+    log = RunLog.new(journal, run, started)
     log.stage(proposal)
     return log
 
@@ -109,21 +109,23 @@ def _next_turn(journal: Journal, started: e.RunStarted) -> e.RunStarted:
         )
     standing: tuple[str, ...] = ()
     if last.status != "done":  # The model never heard what an unfinished sub-agent had done.
-        made = undoing.deeds(journal, Log.load(journal, last.id).state).standing
+        made = undoing.deeds(journal, RunLog.load(journal, last.id).state).standing
         standing = undoing.fingerprints([deed for deed in made if deed.state.id != last.id])
     seq = journal.select("SELECT max(seq) FROM events WHERE run = ?", last.number)[0][0]
     return replace(started, turn=(last.turn or 0) + 1, after=(last.id, seq), standing=standing)
 
 
-def child(parent: "Driver", call: CallState, setup: Setup, toolbox: Toolbox, words: str) -> Log:
+def child(
+    parent: "Driver", call: CallState, config: AgentConfig, toolbox: Toolbox, words: str
+) -> RunLog:
     """The sub-agent's run for that call, as it was left or newly begun."""
     state = parent.state
     run = state.child_id(call)
     try:
-        return Log.load(parent.journal, run)
+        return RunLog.load(parent.journal, run)
     except NotFound:
         started = opening(
-            setup,
+            config,
             words,
             run,
             by=state.started.by,
@@ -135,10 +137,10 @@ def child(parent: "Driver", call: CallState, setup: Setup, toolbox: Toolbox, wor
             confined=state.under_plan,
             secret_texts=tuple(sorted(state.history.secrets)),
         )
-        return task(parent.journal, setup, toolbox, run, started, setup.plan)
+        return task(parent.journal, config, toolbox, run, started, config.plan)
 
 
-def fork(journal: Journal, setup: Setup, origin: Log, step: int, message: str) -> Log:
+def fork(journal: Journal, config: AgentConfig, origin: RunLog, step: int, message: str) -> RunLog:
     """A run that takes over another's history as it was after that many steps."""
     state = origin.state
     entries = journal.entries(state.id)
@@ -148,7 +150,7 @@ def fork(journal: Journal, setup: Setup, origin: Log, step: int, message: str) -
     run = new_id()
     made = undoing.fingerprints(undoing.deeds(journal, state).standing)
     started = opening(
-        setup,
+        config,
         state.started.task,
         run,
         turn=0,
@@ -159,7 +161,7 @@ def fork(journal: Journal, setup: Setup, origin: Log, step: int, message: str) -
         confined=state.under_plan,
         secret_texts=tuple(sorted(state.history.secrets)),
     )
-    log = Log.new(journal, run, started)
+    log = RunLog.new(journal, run, started)
     if message:
         log.stage(e.Steered(storable(message)))
     return log
@@ -170,18 +172,18 @@ def ticket_for(conversation: str, tool: str, arguments: Json) -> str:
 
 
 def direct(
-    journal: Journal, setup: Setup, tool: str, arguments: Json, session: str, by: str
-) -> Log:
+    journal: Journal, config: AgentConfig, tool: str, arguments: Json, session: str, by: str
+) -> RunLog:
     """The run of a direct call: the one that its caller is still owed, or a new one."""
     run = new_id()
-    session = f"{setup.name}/{session or run}"
+    session = f"{config.name}/{session or run}"
     ticket = ticket_for(session, tool, arguments)
     for info in journal.find("ticket = ? ORDER BY number DESC LIMIT 1", ticket):
         if info.status in ("running", "waiting") or journal.now() - info.updated < _TICKET_SECONDS:
-            return Log.load(journal, info.id)
+            return RunLog.load(journal, info.id)
     tainted = journal.find("conversation = ? AND untrusted IS NOT NULL LIMIT 1", session)
     started = opening(
-        setup,
+        config,
         tool,
         session,
         by=by,
@@ -192,7 +194,7 @@ def direct(
         review_every=0,
         output_schema=None,
     )
-    log = Log.new(journal, run, started)
+    log = RunLog.new(journal, run, started)
     call = Call(tool, msgspec.json.encode(arguments).decode(), log.state.next_call_id())
     log.stage(e.Proposed("caller", (call,)))
     return log

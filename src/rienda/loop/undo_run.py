@@ -3,12 +3,12 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
+from rienda.config import AgentConfig
 from rienda.core.state import State
 from rienda.errors import Conflict, NotFound
 from rienda.journal import Journal
-from rienda.journal.log import Log
+from rienda.journal.log import RunLog
 from rienda.loop import starting, undoing
-from rienda.loop.setup import Setup
 from rienda.run import CallRecord, Run, record_of
 
 
@@ -20,28 +20,30 @@ class Undo:
     """The effects that stand, each with the reason."""
 
 
-def _attempts(journal: Journal, origin: State) -> list[Log]:
-    logs: list[Log] = []
+def _attempts(journal: Journal, origin: State) -> list[RunLog]:
+    logs: list[RunLog] = []
     try:
         while True:
-            logs.append(Log.load(journal, f"{origin.id}~undo{len(logs) + 1}"))
+            logs.append(RunLog.load(journal, f"{origin.id}~undo{len(logs) + 1}"))
     except NotFound:
         return logs
 
 
 async def undo_run(
-    setup: Setup, origin: Log, by: str, drive: Callable[[Log], Awaitable[Run]]
+    config: AgentConfig, origin: RunLog, by: str, drive: Callable[[RunLog], Awaitable[Run]]
 ) -> Undo:
     """Attempts are numbered, so two processes cannot both begin the next one."""
     state, journal = origin.state, origin.journal
     if not state.ended:
         raise Conflict(f"run {state.id} is {state.status}: let it end, or cancel it, first")
-    attempts = await journal.call(_attempts, journal, state)
+    attempts = await journal.run_blocking(_attempts, journal, state)
     unfinished = attempts.pop() if attempts and not attempts[-1].state.ended else None
-    deeds = await journal.call(undoing.deeds, journal, state, 0, [log.state for log in attempts])
+    deeds = await journal.run_blocking(
+        undoing.deeds, journal, state, 0, [log.state for log in attempts]
+    )
     run = f"{state.id}~undo{len(attempts) + 1}"
     started = starting.opening(
-        setup,
+        config,
         f"Undo run {state.id}",
         run,
         by=by,
@@ -51,8 +53,8 @@ async def undo_run(
         review_every=0,
         output_schema=None,
     )
-    log = Log.new(journal, run, started)
-    proposal, left = await undoing.proposal(setup, log.state, deeds.standing, [*deeds.tried])
+    log = RunLog.new(journal, run, started)
+    proposal, left = await undoing.proposal(config, log.state, deeds.standing, [*deeds.tried])
     cannot = [(record_of(deed.state, deed.call), why) for deed, why in left]
     if unfinished:
         return Undo(await drive(unfinished), cannot)

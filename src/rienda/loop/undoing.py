@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 import msgspec
 
+from rienda.config import AgentConfig
 from rienda.core import events as e
 from rienda.core.calls import CallState, spelled
 from rienda.core.messages import Call
 from rienda.core.state import State
 from rienda.errors import NotFound
 from rienda.journal import Journal
-from rienda.journal.log import Log
+from rienda.journal.log import RunLog
 from rienda.loop import judging
-from rienda.loop.setup import Setup
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def _all(journal: Journal, state: State, first: int = 0) -> Iterator[Deed]:
     for call in state.calls[first:]:
         if call.judged and call.judged.delegate and call.started_at is not None:
             with contextlib.suppress(NotFound):
-                yield from _all(journal, Log.load(journal, state.child_id(call)).state)
+                yield from _all(journal, RunLog.load(journal, state.child_id(call)).state)
         elif call.may_have_acted:
             yield Deed(state, call)
 
@@ -68,7 +68,7 @@ def listed(made: Sequence[Deed]) -> str:
 
 
 async def proposal(
-    setup: Setup, state: State, standing: Sequence[Deed], tried: Sequence[str] = ()
+    config: AgentConfig, state: State, standing: Sequence[Deed], tried: Sequence[str] = ()
 ) -> tuple[e.Proposed | None, list[tuple[Deed, str]]]:
     """The undos, latest effect first, and each effect that has none, with the reason."""
     calls: list[Call] = []
@@ -76,7 +76,7 @@ async def proposal(
     for deed in reversed(standing):
         call = deed.call
         target = e.Undoing(call.key, deed.state.started.agent, call.tool)
-        tool = await judging.undo_tool(setup, target)
+        tool = await judging.undo_tool(config, target)
         if tool is None:
             left.append((deed, "its tool declares no undo"))
         elif call.key in tried:

@@ -87,7 +87,7 @@ class AgentServer:
 
     async def _start(self) -> None:
         """Fail now, where the host shows it, and not at the first call."""
-        await self.agent.store.call(lambda: self.agent.runs(limit=1))
+        await self.agent.store.run_blocking(lambda: self.agent.runs(limit=1))
         await self._tools()
 
     def _on(self, method: str, params: type[Any], handler: Callable[[Request, Any], Any]) -> None:
@@ -139,7 +139,9 @@ class AgentServer:
         agent, earlier = self.agent, None
         plain_read = tool.policy.level == "auto" and await wording.effect(tool) == "read"
         if not plain_read and self._session.startswith(_UNNAMED):
-            earlier = await agent.store.call(session_owing, agent, _UNNAMED, tool.name, arguments)
+            earlier = await agent.store.run_blocking(
+                session_owing, agent, _UNNAMED, tool.name, arguments
+            )
         return await agent.call(
             tool.name,
             arguments,

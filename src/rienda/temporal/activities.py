@@ -70,10 +70,10 @@ class Activities:
 
     async def _drive(self, run: str, handover: asyncio.Event, takeover: bool) -> float | None:
         journal, agent = self._journal, self._agent
-        if (pause := await journal.call(self._pause, run)) != 0:
+        if (pause := await journal.run_blocking(self._pause, run)) != 0:
             return pause
-        deps = self._deps(await journal.call(agent.get, run)) if self._deps else None
-        retyped = agent.output_type is not None and await journal.call(self._retyped, run)
+        deps = self._deps(await journal.run_blocking(agent.get, run)) if self._deps else None
+        retyped = agent.output_type is not None and await journal.run_blocking(self._retyped, run)
         driven = await agent.resume(
             run,
             handover=handover,
@@ -84,7 +84,7 @@ class Activities:
         _log.info("run %s: %s", run, "handed over" if driven.status == "running" else driven.status)
         if driven.status != "waiting":
             return 0 if driven.status == "running" else None
-        pause = await journal.call(self._pause, run)
+        pause = await journal.run_blocking(self._pause, run)
         return _BUSY_PAUSE if pause == 0 else pause  # A decision just taken signals by itself.
 
     def _pause(self, run: str) -> float | None:

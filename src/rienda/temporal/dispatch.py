@@ -5,6 +5,7 @@ import heapq
 import logging
 from collections.abc import Iterator
 
+from rienda.config import AgentConfig
 from rienda.core import events as e
 from rienda.core import fold
 from rienda.core.secrets import redacted
@@ -12,9 +13,8 @@ from rienda.core.state import State
 from rienda.desk import cancel_family
 from rienda.errors import ConfigError
 from rienda.journal.inheritance import inherited, opening
-from rienda.journal.log import Log
+from rienda.journal.log import RunLog
 from rienda.loop.driver import Options
-from rienda.loop.setup import Setup
 from rienda.temporal import WorkersUnavailable
 from rienda.temporal.link import Link
 
@@ -25,20 +25,20 @@ _log = logging.getLogger("rienda")
 
 
 class Dispatcher:
-    def __init__(self, address: str, setup: Setup, log: Log, options: Options) -> None:
+    def __init__(self, address: str, config: AgentConfig, log: RunLog, options: Options) -> None:
         if options.deps is not None:
             raise ConfigError("deps cannot travel to a worker: give it `--deps file.py:function`")
-        if " --model " in setup.source:
+        if " --model " in config.source:
             raise ConfigError("workers use their own model: give --model to `rienda worker`")
-        self._link = Link(address, log.journal, setup.name)
-        self._setup, self._log, self._options = setup, log, options
+        self._link = Link(address, log.journal, config.name)
+        self._config, self._log, self._options = config, log, options
         self._journal, self._run = log.journal, log.state.id
         self._followed: dict[str, State] = {}
 
     async def submit(self) -> None:
         if new := not self._log.number:
             await self._link.check()  # So that an outage stores nothing, and a retry is safe.
-            await self._journal.call(self._log.write)
+            await self._journal.run_blocking(self._log.write)
         try:
             await self._link.start(self._run, wake=not new)
         except WorkersUnavailable as error:
@@ -53,16 +53,16 @@ class Dispatcher:
                 loop.call_soon_threadsafe(grew.set)
 
         if self._options.on_event and self._log.number:
-            await journal.call(self._news)
+            await journal.run_blocking(self._news)
         stop = journal.watch(self._run, hear)
         try:
             if self._log.state.ended:
-                await journal.call(self._log.update, _reopening)
+                await journal.run_blocking(self._log.update, _reopening)
             await self.submit()
             await self._follow(grew)
         except asyncio.CancelledError:
             if self._log.number and not self._options.handover:
-                await journal.call(cancel_family, journal, self._run, "")
+                await journal.run_blocking(cancel_family, journal, self._run, "")
             raise
         finally:
             stop()
@@ -72,11 +72,11 @@ class Dispatcher:
         while True:
             grew.clear()
             leaving = bool(options.handover and options.handover.is_set())
-            if at_rest := leaving or await journal.call(self._at_rest):
-                await journal.call(self._log.reload)
+            if at_rest := leaving or await journal.run_blocking(self._at_rest):
+                await journal.run_blocking(self._log.reload)
                 at_rest = leaving or self._log.state.status != "running"
             if options.on_event:
-                for entry in await journal.call(self._news):
+                for entry in await journal.run_blocking(self._news):
                     try:
                         options.on_event(entry)
                     except Exception:
@@ -114,7 +114,7 @@ class Dispatcher:
             state = self._followed[run] = State(run, history)
         shown = []
         for entry in entries:
-            draft = bool(self._setup.answer_style) and not state.final_only
+            draft = bool(self._config.answer_style) and not state.final_only
             if isinstance(said := entry.event, e.Replied) and said.text and not draft:
                 shown.append(e.Entry(run, state.seq, entry.at, e.TextDelta(said.text)))
             fold.apply(state, entry.event, entry.at)
@@ -122,7 +122,7 @@ class Dispatcher:
         return (redacted(entry, state.history.secrets) for entry in shown)
 
     async def _explain_delay(self) -> None:
-        why = f"no worker serves the agent {self._setup.name!r} from {self._journal.name}"
+        why = f"no worker serves the agent {self._config.name!r} from {self._journal.name}"
         try:
             if await self._link.served():
                 return

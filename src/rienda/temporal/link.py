@@ -65,7 +65,9 @@ class Link:
     @contextlib.asynccontextmanager
     async def client(self) -> AsyncIterator[Client]:
         if not self._prefix:
-            self._prefix = f"rienda/{await self.journal.call(getattr, self.journal, 'identity')}"
+            self._prefix = (
+                f"rienda/{await self.journal.run_blocking(getattr, self.journal, 'identity')}"
+            )
         try:
             if self.address not in _clients:
                 _clients[self.address] = await self._connect()

@@ -22,12 +22,12 @@ class Relay:
         self._told: dict[RunInfo, float] = {}
 
     async def run(self) -> None:
-        loop, stirred = asyncio.get_running_loop(), asyncio.Queue[str]()
+        loop, woken = asyncio.get_running_loop(), asyncio.Queue[str]()
 
         def hear(run: str, seq: int) -> None:
-            loop.call_soon_threadsafe(stirred.put_nowait, run)
+            loop.call_soon_threadsafe(woken.put_nowait, run)
 
-        stop = self._journal.stirrings.add(None, hear)
+        stop = self._journal.wakeups.add(None, hear)
         try:
             self._journal.listen()
             sweep_at, trouble = 0.0, ""
@@ -39,7 +39,7 @@ class Relay:
                         trouble = ""
                     with contextlib.suppress(TimeoutError):
                         async with asyncio.timeout_at(sweep_at):
-                            run = await stirred.get()
+                            run = await woken.get()
                         await self._pass_on(run)
                 except RiendaError as error:
                     if str(error) != trouble:
@@ -49,13 +49,13 @@ class Relay:
             stop()
 
     async def _pass_on(self, run: str) -> None:
-        info = await self._journal.call(self._journal.info, run)
+        info = await self._journal.run_blocking(self._journal.info, run)
         if info.agent == self._link.agent:
             await (self._tell(info, wake=True) if info.status in LIVE else self._link.dismiss(run))
 
     async def _sweep(self) -> None:
         """A running run is most likely queued or driven, and signals would only swell a backlog."""
-        due = await self._journal.call(self._journal.due, self._link.agent)
+        due = await self._journal.run_blocking(self._journal.due, self._link.agent)
         self._told = {info: self._told[info] for info in due if info in self._told}
         now = self._journal.now()
         for info in due:

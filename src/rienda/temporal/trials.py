@@ -51,17 +51,17 @@ class Sender:
         journal, name = self._link.journal, f"trial/{os.urandom(8).hex()}"
         records, job = Records(journal), _Job(self._version, vars(case), number, *self._roles)
         try:
-            await journal.call(records.add, name, job)
+            await journal.run_blocking(records.add, name, job)
             async with self._link.client() as client:
                 queue = self._link.queue
                 await client.execute_workflow(
                     TrialWorkflow.run, name, id=f"{queue}/{name}", task_queue=queue
                 )
-            done = await journal.call(records.get, name, _Job)
+            done = await journal.run_blocking(records.get, name, _Job)
         except WorkflowFailureError as error:
             raise WorkersUnavailable(f"Temporal ended a trial: {error.cause}") from None
         finally:
-            await journal.call(records.delete, name)
+            await journal.run_blocking(records.delete, name)
         if not done or not isinstance(done.outcome, Trial):
             raise ConfigError(f"a worker could not run the trial: {done and done.outcome}")
         return done.outcome
@@ -85,12 +85,12 @@ class Trials:
     async def _answer(self, name: str) -> None:
         journal = self._agent.store
         records = Records(journal)
-        if job := await journal.call(records.get, name, _Job):
+        if job := await journal.run_blocking(records.get, name, _Job):
             try:
                 job.outcome = await self._play(job)
             except Exception as error:
                 job.outcome = str(error) if isinstance(error, RiendaError) else repr(error)
-            await journal.call(records.replace, name, job)
+            await journal.run_blocking(records.replace, name, job)
 
     async def _play(self, job: _Job) -> Trial:
         agent = self._agent

@@ -10,6 +10,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from rienda import models
+from rienda.catalogue.skills import Skill, load_skills
+from rienda.catalogue.sub_agents import delegate
+from rienda.catalogue.toolbox import Toolbox, permit
 from rienda.core.events import Entry
 from rienda.core.gate import Rule
 from rienda.core.pending import Decision, Pending
@@ -18,9 +21,6 @@ from rienda.core.policy import Declarations, Limits
 from rienda.core.routes import Route
 from rienda.errors import ConfigError, RiendaError
 from rienda.journal import Target
-from rienda.loop.delegate import delegate
-from rienda.loop.skills import Skill, load_skills
-from rienda.loop.toolbox import Toolbox, permit
 from rienda.models import Model
 from rienda.run import Run
 from rienda.tools import Tool, Toolset, tool
@@ -35,7 +35,7 @@ _DEFAULT_BUDGET = 100_000
 
 
 @dataclass(frozen=True, eq=False)
-class Setup:
+class AgentConfig:
     model: models.Choice | Sequence[models.Choice] | None = None
     """`provider:name`, a `Model`, or a list of fallbacks. Default: RIENDA_MODEL or local."""
     _: KW_ONLY
@@ -80,7 +80,7 @@ class Setup:
         if self.tool_search not in ("words", "meaning"):
             raise ConfigError(f"tool_search is 'words' or 'meaning', not {self.tool_search!r}")
         if self.tool_search == "meaning":
-            from rienda.loop.search_meaning import encoder
+            from rienda.catalogue.search_meaning import encoder
 
             encoder()  # A missing extra or download fails here, not in the middle of a run.
         if self.review_every < 0 or (self.context_tokens or 1) < 1:
@@ -127,7 +127,7 @@ class Setup:
         def convert(each: Any) -> list[Tool | Toolset]:
             if isinstance(each, list | tuple):
                 return [one for item in each for one in convert(item)]
-            if isinstance(each, Setup):
+            if isinstance(each, AgentConfig):
                 return [delegate(each)]
             return [each if isinstance(each, Tool | Toolset) else tool(each)]
 

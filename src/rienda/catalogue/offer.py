@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import msgspec
 
+from rienda.catalogue import builtins
+from rienda.catalogue.toolbox import Toolbox
+from rienda.config import AgentConfig
 from rienda.core import prompts
 from rienda.core.messages import ToolSpec
 from rienda.core.state import State
-from rienda.loop import builtins
-from rienda.loop.setup import Setup
-from rienda.loop.toolbox import Toolbox
 from rienda.tools import Tool
 
 CATALOGUE_CHARS = 40_000
@@ -26,10 +26,10 @@ class Needs(NamedTuple):
     proposing: bool
 
 
-def needs(setup: Setup, toolbox: Toolbox, state: State) -> Needs:
+def needs(config: AgentConfig, toolbox: Toolbox, state: State) -> Needs:
     """A tool is offered from the start, for the provider's cache, unless the model is small."""
     contract, planning = state.contract, state.started.planning
-    if setup.llm.small:
+    if config.llm.small:
         marking = contract is not None and not contract.automatic
         return Needs(state.history.offloaded, marking, planning == "auto" and not contract)
     planned = contract is not None or planning != "never"
@@ -44,13 +44,13 @@ class Offer:
     tokens: int
 
 
-def offer(setup: Setup, toolbox: Toolbox, state: State, wanted: Needs) -> Offer:
-    parts, specs = [setup.instructions], toolbox.specs
+def offer(config: AgentConfig, toolbox: Toolbox, state: State, wanted: Needs) -> Offer:
+    parts, specs = [config.instructions], toolbox.specs
     skills = "\n".join(f"- {each.name}: {each.description}" for each in toolbox.skills.values())
-    deferred = len(specs) > 8 and toolbox.chars > min(CATALOGUE_CHARS, setup.budget)
+    deferred = len(specs) > 8 and toolbox.chars > min(CATALOGUE_CHARS, config.budget)
     if deferred:
         names = ", ".join(toolbox.tools)
-        listed = len(names) <= min(_LISTED_CHARS, setup.budget // 4)
+        listed = len(names) <= min(_LISTED_CHARS, config.budget // 4)
         parts.append(
             prompts.CATALOGUE.format(count=len(specs), names=f" They are: {names}" * listed)
         )
@@ -60,7 +60,7 @@ def offer(setup: Setup, toolbox: Toolbox, state: State, wanted: Needs) -> Offer:
         parts.append(prompts.SKILLS.format(skills="(use find_tools)" if many_skills else skills))
     if state.started.planning == "auto":
         parts.append(prompts.PLAN_WHEN_NEEDED)
-    if (schema := state.started.output_schema) and not (setup.llm.small and toolbox.tools):
+    if (schema := state.started.output_schema) and not (config.llm.small and toolbox.tools):
         parts.append(prompts.OUTPUT.format(schema=msgspec.json.encode(schema).decode()))
     chosen = {
         builtins.find_tools: deferred or many_skills,

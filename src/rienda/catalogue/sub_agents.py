@@ -10,7 +10,7 @@ from rienda.tools import Context, Tool
 from rienda.tools.schema import schema_parser
 
 if TYPE_CHECKING:
-    from rienda.loop.setup import Setup
+    from rienda.config import AgentConfig
 
 _PARAMETERS = {
     "type": "object",
@@ -27,17 +27,19 @@ _PARAMETERS = {
 
 
 @dataclass(frozen=True, eq=False)
-class Delegate(Tool):
+class SubAgentTool(Tool):
     """Handing over a task counts as a read, since each call that follows passes the gate."""
 
-    agent: "Setup" = field(kw_only=True)
+    agent: "AgentConfig" = field(kw_only=True)
 
 
 async def _needs_a_driver(values: dict[str, Any], context: Context[Any]) -> None:
     raise TypeError("a sub-agent runs only inside its parent's run")
 
 
-def delegate(agent: "Setup") -> Delegate:
+def delegate(agent: "AgentConfig") -> SubAgentTool:
     description = agent.description or f"Hand a task to the agent {agent.name}."
     spec = ToolSpec(re.sub(r"[^A-Za-z0-9_-]", "_", agent.name), description, _PARAMETERS)
-    return Delegate(spec, Policy("read"), schema_parser(_PARAMETERS), _needs_a_driver, agent=agent)
+    return SubAgentTool(
+        spec, Policy("read"), schema_parser(_PARAMETERS), _needs_a_driver, agent=agent
+    )

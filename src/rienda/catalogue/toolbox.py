@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from rienda.background import in_thread
+from rienda.catalogue.skills import Skill
 from rienda.core.messages import ToolSpec
 from rienda.core.policy import Declarations
 from rienda.errors import ConfigError, nearest
-from rienda.loop.skills import Skill
 from rienda.tools import Tool
 from rienda.tools.base import PORTABLE_NAME
 
 if TYPE_CHECKING:
-    from rienda.loop.search import Index
+    from rienda.catalogue.search import Index
 
 RESERVED = ("read_result", "find_tools", "use_tool", "read_skill", "update_plan", "propose_plan")
 
@@ -93,6 +93,6 @@ class Toolbox:
 
     @cached_property
     def _index(self) -> "Index":
-        from rienda.loop.search import Index
+        from rienda.catalogue.search import Index
 
         return Index(self.specs, self.skills.values(), self._meaning)

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from rienda.catalogue.toolbox import Toolbox
 from rienda.core import events as e
 from rienda.core import prompts
 from rienda.core.messages import Json, ToolSpec
@@ -15,7 +16,6 @@ from rienda.core.policy import Policy
 from rienda.core.state import State
 from rienda.errors import ConfigError, ToolError, nearest
 from rienda.loop import plans
-from rienda.loop.toolbox import Toolbox
 from rienda.tools import Context, Output, Question, Tool, schema_tool
 from rienda.tools.schema import schema_parser
 
@@ -23,7 +23,7 @@ _MATCHES, _AROUND = 20, 150
 
 
 @dataclass(frozen=True)
-class Inside:
+class BuiltinContext:
     """What a built-in tool gets as its `deps`."""
 
     state: State
@@ -32,7 +32,7 @@ class Inside:
 
 
 @dataclass(frozen=True)
-class Said:
+class BuiltinResult:
     """A built-in tool's result, with an event to store in the same transaction."""
 
     output: Output
@@ -48,14 +48,14 @@ def _schema(required: list[str], properties: Json) -> Json:
     return {"type": "object", "properties": properties, "required": required}
 
 
-_Body = Callable[[Inside, Json], Said | Awaitable[Said]]
+_Body = Callable[[BuiltinContext, Json], BuiltinResult | Awaitable[BuiltinResult]]
 
 
 def _builtin(parameters: Json) -> Callable[[_Body], Builtin]:
     def decorate(function: _Body) -> Builtin:
-        async def invoke(values: dict[str, Any], context: Context[Inside]) -> Said:
+        async def invoke(values: dict[str, Any], context: Context[BuiltinContext]) -> BuiltinResult:
             said = function(context.deps, values)
-            return said if isinstance(said, Said) else await said
+            return said if isinstance(said, BuiltinResult) else await said
 
         spec = ToolSpec(function.__name__, " ".join((function.__doc__ or "").split()), parameters)
         return Builtin(spec, Policy("read", trusted_output=True), schema_parser(parameters), invoke)
@@ -69,7 +69,7 @@ _TEXT = {"type": "string"}
 @_builtin(
     _schema(["call"], {"call": _TEXT, "offset": {"type": "integer", "minimum": 0}, "search": _TEXT})
 )
-def read_result(inside: Inside, given: Json) -> Said:
+def read_result(inside: BuiltinContext, given: Json) -> BuiltinResult:
     """Read or search a result that was cut short or removed, from a character offset."""
     call = inside.state.history.calls.get(given["call"])
     if call is None or (done := call.finished) is None:
@@ -78,7 +78,7 @@ def read_result(inside: Inside, given: Json) -> Said:
     if not given.get("search"):
         page = text[offset : offset + inside.page]
         note = f"[characters {offset} to {offset + len(page)} of {len(text)}]\n"
-        return Said(Output(note + page, () if offset else done.media), done.trusted)
+        return BuiltinResult(Output(note + page, () if offset else done.media), done.trusted)
     lines: list[str] = []
     pattern = re.compile(re.escape(given["search"]), re.IGNORECASE)
     while found := pattern.search(text, offset):
@@ -87,11 +87,11 @@ def read_result(inside: Inside, given: Json) -> Said:
             break
         start, offset = max(0, found.start() - _AROUND), found.end()
         lines.append(f"[offset {start}] {text[start : offset + _AROUND]}")
-    return Said(Output("\n".join(lines) or "[no match]"), done.trusted)
+    return BuiltinResult(Output("\n".join(lines) or "[no match]"), done.trusted)
 
 
 @_builtin(_schema(["query"], {"query": _TEXT}))
-async def find_tools(inside: Inside, given: Json) -> Said:
+async def find_tools(inside: BuiltinContext, given: Json) -> BuiltinResult:
     """Find tools and skills, by name or by a few English words for the action and its object.
     Try other words if none fits."""
     found = [
@@ -100,22 +100,22 @@ async def find_tools(inside: Inside, given: Json) -> Said:
         else {"skill": each.name, "description": each.description}
         for each in await inside.toolbox.search(given["query"])
     ]
-    return Said(Output(msgspec.json.encode(found).decode()))
+    return BuiltinResult(Output(msgspec.json.encode(found).decode()))
 
 
 @_builtin(_schema(["name", "arguments"], {"name": _TEXT, "arguments": {"type": "object"}}))
-def use_tool(inside: Inside, given: Json) -> Said:
+def use_tool(inside: BuiltinContext, given: Json) -> BuiltinResult:
     """Call a tool that find_tools has described."""
     raise ToolError("name another tool than use_tool")  # The gate unwraps every other use.
 
 
 @_builtin(_schema(["name"], {"name": _TEXT, "file": _TEXT}))
-def read_skill(inside: Inside, given: Json) -> Said:
+def read_skill(inside: BuiltinContext, given: Json) -> BuiltinResult:
     """Read a skill's instructions, or one of its files."""
     skills = inside.toolbox.skills
     if given["name"] not in skills:
         raise ToolError(f"there is no such skill. {nearest(given['name'], skills)}")
-    return Said(Output(skills[given["name"]].read(given.get("file", ""))))
+    return BuiltinResult(Output(skills[given["name"]].read(given.get("file", ""))))
 
 
 _MARK = {"type": "string", "enum": ["done", "failed", "dropped"]}
@@ -124,7 +124,7 @@ _MARK = {"type": "string", "enum": ["done", "failed", "dropped"]}
 @_builtin(
     _schema(["step", "status"], {"step": {"type": "integer"}, "status": _MARK, "note": _TEXT})
 )
-def update_plan(inside: Inside, given: Json) -> Said:
+def update_plan(inside: BuiltinContext, given: Json) -> BuiltinResult:
     """Mark a step of the accepted plan, by its number."""
     contract, number = inside.state.contract, int(given["step"])
     if contract is None or not 1 <= number <= len(contract.progress):
@@ -135,11 +135,13 @@ def update_plan(inside: Inside, given: Json) -> Said:
         if each != number
     ]
     text = "Still open:\n" + "\n".join(left) if left else "No step is open. Give your answer."
-    return Said(Output(text), event=e.StepMarked(number, given["status"], given.get("note", "")))
+    return BuiltinResult(
+        Output(text), event=e.StepMarked(number, given["status"], given.get("note", ""))
+    )
 
 
 @_builtin(plans.plan_schema())
-def propose_plan(inside: Inside, given: Json) -> Said:
+def propose_plan(inside: BuiltinContext, given: Json) -> BuiltinResult:
     """Propose a plan of 2 to 8 steps for review, in place of any earlier one. Give each step the
     arguments that are already known."""
     state = inside.state
@@ -149,7 +151,7 @@ def propose_plan(inside: Inside, given: Json) -> Said:
         event = plans.proposal(msgspec.convert(given, Plan), inside.toolbox, state, "model")
     except (ConfigError, msgspec.ValidationError) as error:
         raise ToolError(prompts.PLAN_FAULTS.format(faults=error)) from None
-    return Said(Output("The plan was sent for review."), event=event)
+    return BuiltinResult(Output("The plan was sent for review."), event=event)
 
 
 async def _ask(given: Json, context: Context[Any]) -> str:

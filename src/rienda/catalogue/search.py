@@ -9,9 +9,9 @@ import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
+from rienda.catalogue.search_words import alternatives, keywords, words
+from rienda.catalogue.skills import Skill
 from rienda.core.messages import ToolSpec
-from rienda.loop.search_words import alternatives, keywords, words
-from rienda.loop.skills import Skill
 
 Item = ToolSpec | Skill
 Scores = dict[int, float]
@@ -64,7 +64,7 @@ class Index:
             self._sql.executemany(f"INSERT INTO {field}(rowid, text) VALUES (?, ?)", rows)
         self._meanings = None
         if meaning:
-            from rienda.loop.search_meaning import Meanings
+            from rienda.catalogue.search_meaning import Meanings
 
             self._meanings = Meanings([_sentences(each) for each in texts])
 

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 
 from rienda.core.events import Event
-from rienda.journal.log import Log
+from rienda.journal.log import RunLog
 from rienda.journal.store import Journal
 
 _Place = tuple[asyncio.AbstractEventLoop, Journal]
@@ -12,7 +12,7 @@ _Place = tuple[asyncio.AbstractEventLoop, Journal]
 
 @dataclass(slots=True)
 class _Write:
-    log: Log
+    log: RunLog
     driver: str
     events: tuple[Event, ...]
     outcome: bool | Exception | None = None
@@ -21,8 +21,8 @@ class _Write:
 _waiting: dict[_Place, list[tuple[_Write, asyncio.Future[None]]]] = {}
 
 
-async def write(log: Log, driver: str, events: tuple[Event, ...]) -> bool:
-    """`Log.write_as`, with the others of this turn. A cancellation does not stop it."""
+async def write(log: RunLog, driver: str, events: tuple[Event, ...]) -> bool:
+    """`RunLog.write_as`, with the others of this turn. A cancellation does not stop it."""
     loop, job = asyncio.get_running_loop(), _Write(log, driver, events)
     place, done = (loop, log.journal), loop.create_future()
     if place not in _waiting:
@@ -41,7 +41,7 @@ async def write(log: Log, driver: str, events: tuple[Event, ...]) -> bool:
 
 def _flush(place: _Place) -> None:
     """If the shared transaction fails, each run writes alone and meets only its own trouble."""
-    waiting, logs = _waiting.pop(place, ()), dict[Log, None]()
+    waiting, logs = _waiting.pop(place, ()), dict[RunLog, None]()
     for job, _ in waiting:
         if job.log not in logs and job.log.state.driver == job.driver:
             logs[job.log] = None
@@ -51,7 +51,7 @@ def _flush(place: _Place) -> None:
                 job.events = ()
             except Exception as error:
                 job.outcome = error
-    Log.try_together([log for log in logs if log.has_staged])
+    RunLog.try_together([log for log in logs if log.has_staged])
     for job, done in waiting:
         try:
             job.outcome = job.outcome or job.log.write_as(job.driver, job.events)

@@ -1,4 +1,4 @@
-"""The commands that look back."""
+"""The commands that read the record: runs, show, replay, audit and prune."""
 
 import dataclasses
 import sys
