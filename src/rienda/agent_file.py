@@ -1,6 +1,7 @@
 """The agent file, `agent.toml`. Paths in it are relative to its folder."""
 
 import contextlib
+import dataclasses
 import inspect
 import os
 import re
@@ -18,12 +19,13 @@ from rienda import models
 from rienda.agent import Agent
 from rienda.core.messages import Json
 from rienda.core.plan import Plan, Step
-from rienda.core.policy import Cap, Declarations, Limits
+from rienda.core.policy import DECLARATIONS, Cap, Declarations, Limits
 from rienda.core.routes import Route
 from rienda.errors import ConfigError, nearest
-from rienda.loading import load_agent, load_module, load_object, split_reference
+from rienda.references import load_module, load_object, split_reference
 from rienda.tools import Tool
 
+AgentLoader = Callable[[str, Path], Agent]
 _Names = str | list[str]
 _Number = int | float | str
 _TOP = {
@@ -53,20 +55,14 @@ _TOP = {
     "journal": str,
     "workers": str,
 }
-_DECLARATIONS = {
+_DECLARATIONS = DECLARATIONS | {
     "effect": str,
     "autonomy": str,
     "cap": Json,
-    "allow": dict[str, list[Any]],
-    "trusted_output": bool,
-    "trust_exempt": bool,
-    "idempotent": bool,
-    "timeout": float,
-    "expires_in": float,
-    "secret": list[str],
-    "why": str,
+    "nothing_happened": _Names,
 }
-_CAP = {"amount": str, "key": str, "ask_above": _Number, "per_run": _Number, "per_day": _Number}
+"""In a file, a choice may be in any case, a cap is a table and an exception is `module:Name`."""
+_CAP = {each.name: _Number for each in dataclasses.fields(Cap)}
 _LIMITS = {"steps": int, "repeats": int, "errors": int, "tokens": int, "cost": _Number}
 _STEP = {"description": str, "tool": str, "done_when": str, "arguments": Json, "times": int}
 _reading: ContextVar[tuple[Path, ...]] = ContextVar("reading", default=())
@@ -109,10 +105,13 @@ def _keywords(given: Json, function: Callable[..., Any]) -> Json:
     )
 
 
-def _declarations(given: Json) -> Declarations:
+def _declarations(given: Json, folder: Path) -> Declarations:
     table: Any = _table(given, _DECLARATIONS)
     for key in table.keys() & {"effect", "autonomy"}:
         table[key] = table[key].lower()
+    if "nothing_happened" in table:
+        named = _listed(table["nothing_happened"])
+        table["nothing_happened"] = [load_object(each, folder) for each in named]
     if "cap" in table:
         with _at("cap"):
             table["cap"] = Cap(**_table(table["cap"], _CAP))
@@ -165,7 +164,9 @@ def _server(name: str, given: Json, folder: Path) -> Any:
         settings["cwd"] = folder / settings.get("cwd", "")
     if isinstance(declared := settings.get("declare"), dict):
         tables = _table({"declare": declared}, {"declare": dict[str, Json]})["declare"]
-        settings["declare"] = {pattern: _declarations(each) for pattern, each in tables.items()}
+        settings["declare"] = {
+            pattern: _declarations(each, folder) for pattern, each in tables.items()
+        }
     return McpServer(**settings)
 
 
@@ -176,7 +177,8 @@ def _toolkit(name: str, given: Json, folder: Path) -> list[Tool]:
     if name.lower() not in makers:
         raise ConfigError(f"there is no such toolkit. {nearest(name, makers)}")
     settings = _keywords(given, makers[name.lower()])
-    settings |= _declarations({key: settings[key] for key in settings.keys() & _DECLARATIONS})
+    declared = {key: settings[key] for key in settings.keys() & _DECLARATIONS}
+    settings |= _declarations(declared, folder)
     if "database" in settings:
         settings["database"] = _place(str(settings["database"]), folder)
     tools: list[Tool] = makers[name.lower()](**settings)
@@ -199,7 +201,7 @@ def _each(top: Json, key: str, build: Callable[[str, Json], Any]) -> Json:
     return built
 
 
-def _tools(top: Json, folder: Path) -> list[Any]:
+def _tools(top: Json, folder: Path, load_agent: AgentLoader) -> list[Any]:
     tools = [_python_tools(each, folder) for each in _listed(top.pop("tools", []))]
     tools += [load_agent(each, folder) for each in _listed(top.pop("agents", []))]
     tools += _each(top, "mcp", lambda name, table: _server(name, table, folder)).values()
@@ -211,12 +213,12 @@ def _tools(top: Json, folder: Path) -> list[Any]:
     return tools
 
 
-def _agent(given: Json, path: Path) -> Agent:
+def _agent(given: Json, path: Path, load_agent: AgentLoader) -> Agent:
     if not given:
         raise ConfigError("it is empty. `rienda init` writes an agent file to start from")
     top, folder = _table(given, _TOP), path.parent
-    top["tools"] = _tools(top, folder)
-    top["permissions"] = _each(top, "permissions", lambda _, table: _declarations(table))
+    top["tools"] = _tools(top, folder, load_agent)
+    top["permissions"] = _each(top, "permissions", lambda _, table: _declarations(table, folder))
     top["flows"] = _each(top, "flows", _flow)
     top["rules"] = [load_object(each, folder) for each in _listed(top.get("rules", []))]
     top["skills"] = [_place(each, folder) for each in _listed(top.get("skills", []))]
@@ -252,7 +254,8 @@ def _number(text: str) -> float | str:
     return number if Decimal(repr(number)) == Decimal(text) else text
 
 
-def read_agent_file(path: Path) -> Agent:
+def read_agent_file(path: Path, load_agent: AgentLoader) -> Agent:
+    """`load_agent` finds each sub-agent that the file names."""
     if path in _reading.get():
         raise ConfigError(f"{path} is among its own sub-agents")
     token = _reading.set((*_reading.get(), path))
@@ -269,6 +272,6 @@ def read_agent_file(path: Path) -> Agent:
                 raise ConfigError("it is not UTF-8 text: save it as UTF-8") from None
             except (OSError, tomllib.TOMLDecodeError) as error:
                 raise ConfigError(str(error)) from None
-            return _agent(given, path)
+            return _agent(given, path, load_agent)
     finally:
         _reading.reset(token)

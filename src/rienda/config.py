@@ -13,11 +13,12 @@ from rienda import models
 from rienda.catalogue.skills import Skill, load_skills
 from rienda.catalogue.sub_agents import delegate
 from rienda.catalogue.toolbox import Toolbox, permit
+from rienda.core.declarations import check_table
 from rienda.core.events import Entry
 from rienda.core.gate import Rule
 from rienda.core.pending import Decision, Pending
 from rienda.core.plan import Plan
-from rienda.core.policy import Declarations, Limits
+from rienda.core.policy import Declarations, Limits, is_list
 from rienda.core.routes import Route
 from rienda.errors import ConfigError, RiendaError
 from rienda.journal import Target
@@ -32,6 +33,27 @@ Planning = bool | Literal["auto"]
 Reviewer = Callable[[Pending, Run], Decision | Awaitable[Decision | None] | None]
 Watcher = Callable[[Entry], object]
 _DEFAULT_BUDGET = 100_000
+_TYPES: dict[str, type] = {
+    "name": str,
+    "description": str,
+    "instructions": str,
+    "answer_style": str,
+    "permissions": Mapping,
+    "flows": Mapping,
+    "limits": Limits,
+    "review_every": int,
+}
+
+
+def _takes(function: Any, count: int) -> bool:
+    """Whether it can be called with that many arguments."""
+    try:
+        inspect.signature(function).bind(*[None] * count)
+    except TypeError:
+        return False
+    except ValueError:  # Some built-in callables have no signature.
+        pass
+    return True
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +95,7 @@ class AgentConfig:
     source: str = ""
 
     def __post_init__(self) -> None:
+        self._check_types()
         if not re.fullmatch(r"\w[\w .-]{0,63}", self.name):
             raise ConfigError(f"{self.name!r} cannot name an agent: use letters, digits, _ . and -")
         if self.plan not in (True, False, "auto"):
@@ -85,13 +108,35 @@ class AgentConfig:
             encoder()  # A missing extra or download fails here, not in the middle of a run.
         if self.review_every < 0 or (self.context_tokens or 1) < 1:
             raise ConfigError("review_every and context_tokens cannot be negative")
-        for rule in self.rules:
-            if inspect.iscoroutinefunction(rule) or not callable(rule):
-                raise ConfigError(f"a rule must be a plain function of (call, run), not {rule!r}")
         if self.model is not None:
             self.llm  # noqa: B018  (a wrong name fails here, not at the first run)
         if not any(isinstance(each, Toolset) for each in self.sources):
             self._toolbox_for([])
+
+    def _check_types(self) -> None:
+        """A setting of the wrong type would do nothing, or fail in the middle of a run."""
+        for name, kind in _TYPES.items():
+            if not isinstance(value := getattr(self, name), kind):
+                raise ConfigError(f"{name} must be of type {kind.__name__}, not {value!r}")
+        for name in ("tools", "rules", "routes", "watchers"):
+            if not is_list(value := getattr(self, name)):
+                raise ConfigError(f"{name} takes a list, not {value!r}")
+        for pattern, table in self.permissions.items():
+            check_table(table, f"the permissions of {pattern!r}")
+        for rule in self.rules:
+            if inspect.iscoroutinefunction(rule) or not _takes(rule, 2):
+                raise ConfigError(f"a rule must be a plain function of (call, run), not {rule!r}")
+        for watcher in self.watchers:
+            if inspect.iscoroutinefunction(watcher) or not _takes(watcher, 1):
+                raise ConfigError(f"a watcher must be a plain function of (entry), not {watcher!r}")
+        if self.reviewer is not None and not _takes(self.reviewer, 2):
+            raise ConfigError(f"a reviewer is a function of (pending, run), not {self.reviewer!r}")
+        for name, items, kind in (
+            ("routes", self.routes, Route),
+            ("flows", self.flows.values(), Plan),
+        ):
+            if not all(isinstance(each, kind) for each in items):
+                raise ConfigError(f"each of {name} must be a {kind.__name__}")
 
     @cached_property
     def llm(self) -> Model:

@@ -2,7 +2,6 @@ from __future__ import annotations
 
 import datetime
 import enum
-import inspect
 import json
 from dataclasses import dataclass
 from decimal import Decimal
@@ -11,14 +10,12 @@ from typing import Annotated, Literal
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from rienda import Agent, Limits, schema_tool, tool
 from rienda.errors import ConfigError, InvalidArguments
 from rienda.testing import ScriptedModel, call
 from rienda.tools.arguments import decode_arguments
-from rienda.tools.signature import faults, of_scalars
-from rienda.tools.typed import of_any_types
 
 
 class Cat(BaseModel):
@@ -156,28 +153,3 @@ def test_a_limit_that_is_always_on_cannot_be_none():
         Limits(steps=None)
     with pytest.raises(ConfigError, match="positive numbers of seconds"):
         schema_tool("t", "", {}, len, timeout=None)
-
-
-NAMES = st.sampled_from(["a", "json", "_id", "title", "default"])
-KINDS = st.sampled_from([str, int, float, Decimal, bool])
-DEFAULTS = st.sampled_from([inspect.Parameter.empty, "", 3, True])
-VALUES = st.sampled_from([1, 2.0, 0.1, "7", "0.10", "NaN", "yes", True, None, [], 10**30])
-
-
-@given(st.dictionaries(NAMES, st.tuples(KINDS, DEFAULTS), max_size=3), st.data())
-def test_scalar_parameters_are_described_and_validated_as_a_model_would(declared, data):
-    def outcome(validate, arguments):
-        try:
-            return repr(validate(json.dumps(arguments).encode()))
-        except ValidationError as error:
-            return sorted(faults(error).faults)
-
-    parameters = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=kind, default=default)
-        for name, (kind, default) in declared.items()
-    ]
-    (schema, quick), (expected, full) = of_scalars(parameters), of_any_types("f", parameters)
-    assert schema == expected
-    for names in (declared, [*declared][1:], [*declared, "other"]):
-        arguments = {name: data.draw(VALUES) for name in names}
-        assert outcome(quick, arguments) == outcome(full, arguments)

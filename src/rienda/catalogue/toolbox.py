@@ -11,6 +11,7 @@ import msgspec
 
 from rienda.background import in_thread
 from rienda.catalogue.skills import Skill
+from rienda.core.declarations import is_wildcard, specificity
 from rienda.core.messages import ToolSpec
 from rienda.core.policy import Declarations
 from rienda.errors import ConfigError, nearest
@@ -36,19 +37,12 @@ def permit(
         names = (tool.name, *tool.aliases)
         patterns = [p for p in permissions if any(fnmatchcase(name, p) for name in names)]
         matched.update(patterns)
-        changes: Declarations = {}
-        for pattern in sorted(patterns, key=lambda pattern: pattern in names):  # Exact ones win.
-            changes.update(permissions[pattern])
-        for key in changes.keys() - Declarations.__annotations__.keys():
-            raise ConfigError(
-                f"the permissions of {tool.name} have no {key!r}. "
-                + nearest(key, Declarations.__annotations__)
-            )
-        if "secret" in changes and not isinstance(changes["secret"], str):
-            changes["secret"] = (*tool.policy.secret, *changes["secret"])
         if tool.undo:
             tool = dataclasses.replace(tool, undo=declared(tool.undo))
-        return tool.declare(**changes) if changes else tool
+        wildcards = [each for each in patterns if is_wildcard(each)]
+        exact = sorted((each for each in patterns if not is_wildcard(each)), key=specificity)
+        entries = [(pattern, permissions[pattern]) for pattern in (*wildcards, *exact)]
+        return tool.under(entries) if entries else tool
 
     tools = []
     for index, tool in enumerate((*own, *offered)):

@@ -29,7 +29,7 @@ def worker(
     import logging
     import signal
 
-    from rienda.loading import load_object
+    from rienda.references import load_object
     from rienda.temporal.worker import serve
 
     agents = [common.agent_from(spec, journal, model) for spec in specs]

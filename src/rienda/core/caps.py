@@ -1,13 +1,14 @@
 """What a call would spend under its caps."""
 
 import decimal
-import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 
+from rienda.core.cap_sources import read
 from rienda.core.events import Charge
 from rienda.core.policy import Cap, exact
+from rienda.errors import ConfigError
 
 DAY_SECONDS = 24 * 60 * 60
 EXACT = decimal.Context(prec=100)
@@ -15,20 +16,8 @@ EXACT = decimal.Context(prec=100)
 ONE = Decimal(1)
 
 
-def _pick(source: str | Callable[..., Any], values: Mapping[str, Any]) -> Any:
-    """A function gets the arguments that its parameters name, or else the mapping of them all."""
-    if isinstance(source, str):
-        return values.get(source)
-    parameters = inspect.signature(source).parameters if inspect.isfunction(source) else None
-    if parameters and any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
-        return source(**values)
-    if parameters and parameters.keys() <= values.keys():
-        return source(**{name: values[name] for name in parameters})
-    return source(values)
-
-
-def amount_of(cap: Cap, values: Mapping[str, Any]) -> Decimal:
-    return ONE if cap.amount is None else exact(_pick(cap.amount, values), "the amount")
+def amount_of(cap: Cap, known: Collection[str], values: Mapping[str, Any]) -> Decimal:
+    return ONE if cap.amount is None else exact(read(cap.amount, known, values), "the amount")
 
 
 def charges_of(
@@ -36,14 +25,21 @@ def charges_of(
 ) -> Iterator[Charge]:
     """One charge for each of the cap's totals. `owner` names the agent and the tool."""
     if cap.key is not None:
-        # Spellings of one key share a total, so a change of case is no way round the cap.
-        owner += "/" + "".join(str(_pick(cap.key, values)).split()).casefold()
+        owner += "/" + _spelled_key(read(cap.key, values, values))
     if cap.per_day is not None:
         yield Charge(f"day/{owner}", amount, "day", Decimal(cap.per_day))
     if cap.per_run is not None:
         yield Charge(f"run/{purse}/{owner}", amount, "run", Decimal(cap.per_run))
     if cap.ask_above is not None and cap.amount is None:
         yield Charge(f"count/{purse}/{owner}", ONE, "count", Decimal(cap.ask_above))
+
+
+def _spelled_key(key: object) -> str:
+    """Spellings of one key share a total, so a change of case is no way round the cap."""
+    nameless = type(key).__repr__ is object.__repr__ and type(key).__str__ is object.__str__
+    if nameless or callable(key) or isinstance(key, Iterator):  # Its text is a memory address.
+        raise ConfigError(f"a {type(key).__name__} cannot be a key: it differs for every call")
+    return "".join(str(key).split()).casefold()
 
 
 def fits(charge: Charge, spent: Decimal) -> bool:

@@ -192,7 +192,7 @@ def _caps(
         if cap := policy.cap:
             values, owner = case.proposal.arguments, f"{agent}/{case.proposal.tool}"
             try:
-                amount = caps.amount_of(cap, values)
+                amount = caps.amount_of(cap, values, values)
                 wanted += caps.charges_of(cap, amount, values, owner, state.purse)
             except Exception as error:
                 raise _Refusal(f"its cap cannot be applied: {error}") from error

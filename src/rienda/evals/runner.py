@@ -21,8 +21,8 @@ from rienda.evals.results import NO_TOOL, Evaluation, Trial
 from rienda.evals.stage import catalogue
 from rienda.evals.suite import Case, distinct, load_suite
 from rienda.evals.trial import Examiner, digest
-from rienda.loading import load_object
 from rienda.models import Model
+from rienda.references import load_object
 
 MAX_TRIALS = 1_000_000
 Suite = str | os.PathLike[str] | Case | Sequence[Case]

@@ -9,16 +9,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.resources import files
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rienda.errors import ConfigError, nearest
 from rienda.evals.records import Layout, parse_json, parse_yaml, truth
 from rienda.evals.results import NO_TOOL
 
-if TYPE_CHECKING:
-    from rienda.evals.graders import Outcome
-
-Check = Callable[["Outcome"], Any]
+Check = Callable[[Any], Any]
+"""A function of a trial's `Outcome`."""
 
 
 @dataclass(frozen=True)

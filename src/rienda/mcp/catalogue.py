@@ -5,25 +5,16 @@ import difflib
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
+from rienda.core.declarations import check_table, is_wildcard, laid_over, specificity
 from rienda.core.messages import Example, Json
-from rienda.core.policy import Cap, Declarations, Policy
+from rienda.core.policy import Cap, Policy
 from rienda.errors import ConfigError, nearest
 from rienda.mcp.endpoint import log, typed
 from rienda.tools.base import PORTABLE_NAME
-
-_PLAIN: Json = {
-    "trusted_output": bool,
-    "trust_exempt": bool,
-    "idempotent": bool,
-    "timeout": float,
-    "expires_in": float | None,
-    "secret": list[str],
-    "allow": dict[str, list[Any]],
-}
 
 
 def legal_name(name: str, distinct: bool = False) -> str:
@@ -42,23 +33,15 @@ def legal_names(names: Collection[str], prefix: str) -> dict[str, str]:
     return {name: legal_name(prefix + name, taken[legal_name(prefix + name)] > 1) for name in names}
 
 
-def _keys(given: Iterable[str], valid: Collection[str], what: str) -> None:
-    for key in given:
-        if key not in valid:
-            raise ConfigError(f"{what} has no {key!r}. {nearest(key, valid)}")
-
-
 def _declarations(given: object, what: str) -> Json:
     """Declarations from Python or from a file, in which a cap is a table."""
     declared = dict(typed(given, Json, what))
-    _keys(declared, Declarations.__annotations__, what)
-    for key in declared.keys() & _PLAIN.keys():
-        declared[key] = typed(declared[key], _PLAIN[key], f"{what}, {key}")
-    if declared.get("cap") is not None and not isinstance(declared["cap"], Cap):
-        cap = typed(declared["cap"], Json, f"{what}, cap")
-        _keys(cap, [each.name for each in dataclasses.fields(Cap)], f"{what}, cap")
+    if isinstance(cap := declared.get("cap"), dict):
+        valid = [each.name for each in dataclasses.fields(Cap)]
+        for key in cap.keys() - valid:
+            raise ConfigError(f"{what}, cap has no {key!r}. {nearest(key, valid)}")
         declared["cap"] = Cap(**cap)
-    Policy(effect=declared.get("effect"))
+    check_table(declared, what)
     return declared
 
 
@@ -85,7 +68,7 @@ class Catalogue:
     ) -> None:
         rules = [(key, {"effect": each}) for key, each in typed(effects, Json, "effects").items()]
         rules += typed(declare, Json, "declare").items()
-        rules.sort(key=lambda rule: (not _wild(rule[0]), len(re.sub(r"[*?]", "", rule[0]))))
+        rules.sort(key=lambda rule: specificity(rule[0]))
         self._rules = [(key, _declarations(each, f"the entry for {key!r}")) for key, each in rules]
         self._examples = {
             key: tuple(typed(example, Example, f"an example for {key!r}") for example in each)
@@ -101,13 +84,11 @@ class Catalogue:
 
     def policy(self, definition: Json, defaults: Json) -> Policy:
         """Every pattern that matches counts, and the more specific has the last word."""
-        declared = dict(defaults)
+        name = definition["name"]
         if self._trust and "annotations" in definition:
-            declared |= _hinted(definition["annotations"])
-        for pattern, declarations in self._rules:
-            if fnmatchcase(definition["name"], pattern):
-                declared |= declarations
-        return Policy(**declared)
+            defaults = defaults | _hinted(definition["annotations"])
+        matching = [rule for rule in self._rules if fnmatchcase(name, rule[0])]
+        return laid_over(Policy(**defaults), matching, name)
 
     def examples(self, name: str) -> tuple[Example, ...]:
         matching = (each for key, each in self._examples.items() if fnmatchcase(name, key))
@@ -120,10 +101,7 @@ class Catalogue:
             if any(fnmatchcase(name, pattern) for name in names):
                 continue
             missing = f"MCP server {server!r} has no tool that matches {pattern!r}."
-            if not _wild(pattern) and difflib.get_close_matches(pattern.lower(), names, cutoff=0.8):
+            close = difflib.get_close_matches(pattern.lower(), names, cutoff=0.8)
+            if close and not is_wildcard(pattern):
                 raise ConfigError(f"{missing} {nearest(pattern, names)}")
             log.info(missing)
-
-
-def _wild(pattern: str) -> bool:
-    return any(mark in pattern for mark in "*?[")

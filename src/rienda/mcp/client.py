@@ -201,7 +201,7 @@ class McpServer:
                 name: (each, {}, RemoteCall(self, each)) for name, each in offered.items()
             }
             for name, (each, effect) in added.items():
-                invoke = functools.partial(resource_tools.invoke, self, name)
+                invoke = functools.partial(resource_tools.invoke, self.link, self.request, name)
                 makes[name] = each, {"effect": effect}, invoke
             self._tools = tuple(self._build(makes, changed))
         self._listed, self._changed = listed, changed

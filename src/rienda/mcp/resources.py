@@ -1,9 +1,11 @@
 """Two tools through which a model can use a server's resources."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable
+from typing import Any
 
 import msgspec
 
+from rienda.background import on_shared_loop
 from rienda.core.messages import Json
 from rienda.core.policy import Effect
 from rienda.mcp.content import from_blocks
@@ -11,9 +13,7 @@ from rienda.mcp.endpoint import McpError
 from rienda.mcp.link import Link
 from rienda.tools.base import Context, Output
 
-if TYPE_CHECKING:
-    from rienda.mcp.client import McpServer
-
+Requester = Callable[[str, Json, Context[Any]], Awaitable[Json]]
 _LIST = {
     "name": "list_resources",
     "description": "The documents that this server holds. Use it to find a URI to read.",
@@ -41,12 +41,15 @@ async def listing(link: Link) -> list[Json]:
     return fixed + await link.pages("resources/templates/list", "resourceTemplates")
 
 
-async def invoke(server: "McpServer", tool: str, values: Json, context: Context[Any]) -> Output:
+async def invoke(
+    link: Link, request: Requester, tool: str, values: Json, context: Context[Any]
+) -> Output:
     try:
         if tool == "read_resource":
-            result = await server.request("resources/read", {"uri": values["uri"]}, context)
+            result = await request("resources/read", {"uri": values["uri"]}, context)
             return from_blocks(result["contents"])
-        found = [{k: each[k] for k in _SHOWN if k in each} for each in await server.resources()]
+        listed = await on_shared_loop(listing(link))
+        found = [{k: each[k] for k in _SHOWN if k in each} for each in listed]
     except McpError as error:
         return Output(str(error), error=True)
     return Output(msgspec.json.encode(found).decode())

@@ -3,13 +3,15 @@
 import dataclasses
 import hashlib
 import re
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, Protocol, TypeVar, Unpack, runtime_checkable
 
 import msgspec
 
+from rienda.core.cap_sources import arguments_read
+from rienda.core.declarations import Table, check_table, laid_over
 from rienda.core.messages import Json, Media, ToolSpec
 from rienda.core.policy import Declarations, Policy
 from rienda.errors import ConfigError, nearest
@@ -86,13 +88,22 @@ class Tool:
             raise ConfigError(
                 f"{self.name!r} cannot name a tool: use up to 64 ASCII letters, digits, _ and -"
             )
-        cap, known = self.policy.cap, self.spec.parameters.get("properties", {})
-        named = (*self.policy.allow, *self.policy.secret, *((cap.amount, cap.key) if cap else ()))
-        for name in named:
-            if isinstance(name, str) and name not in known:
+        policy, known = self.policy, self.argument_names
+        for name in (*policy.allow, *policy.secret):
+            if name not in known:
                 raise ConfigError(f"{self.name} has no argument {name!r}. {nearest(name, known)}")
-        if self.undo and self.policy.effect != "write":
+        try:
+            for source in filter(None, (policy.cap.amount, policy.cap.key) if policy.cap else ()):
+                arguments_read(source, known)
+        except ConfigError as error:
+            raise ConfigError(f"{self.name}: {error}") from None
+        if self.undo and policy.effect != "write":
             raise ConfigError(f"{self.name} names an undo, so its effect must be 'write'")
+
+    @property
+    def argument_names(self) -> Collection[str]:
+        names: Collection[str] = self.spec.parameters.get("properties", {})
+        return names
 
     @property
     def name(self) -> str:
@@ -106,15 +117,12 @@ class Tool:
 
     def declare(self, **declarations: Unpack[Declarations]) -> "Tool":
         """A copy with some of its policy changed. A bound that is not named stays in force."""
-        own, cap = self.policy, declarations.get("cap")
-        if own.cap and cap and cap.amount in (None, own.cap.amount):
-            named = {name: value for name, value in vars(cap).items() if value is not None}
-            if declarations.get("autonomy") == "auto":
-                named.setdefault("ask_above", None)
-            declarations["cap"] = dataclasses.replace(own.cap, **named)
-        if "allow" in declarations:
-            declarations["allow"] = {**own.allow, **declarations["allow"]}
-        policy = dataclasses.replace(own, **declarations)
+        check_table(declarations, self.name)
+        return self.under([(self.name, declarations)])
+
+    def under(self, entries: Iterable[tuple[str, Table]]) -> "Tool":
+        """A copy with the declarations of these patterns laid over its own."""
+        policy = laid_over(self.policy, entries, self.name)
         if self.revoked and policy.level != "suggest":
             policy = dataclasses.replace(
                 policy, autonomy="approve", trusted_output=False, idempotent=False, why=self.revoked

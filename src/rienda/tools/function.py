@@ -7,6 +7,8 @@ import typing
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Unpack, overload
 
+from rienda.core.cap_sources import resembles
+from rienda.core.declarations import check_table
 from rienda.core.messages import Example, Json, ToolSpec
 from rienda.core.policy import Declarations, Policy
 from rienda.errors import ConfigError, nearest
@@ -40,8 +42,7 @@ def tool(
     `undo` is a tool or function that reverses a call. Each of its parameters gets the call's
     argument of that name, and one named `result` gets what the call returned.
     """
-    for key in declarations.keys() - Declarations.__annotations__.keys():
-        raise ConfigError(f"@tool has no {key!r}. {nearest(key, Declarations.__annotations__)}")
+    check_table(declarations, "@tool")
 
     def decorate(function: Function) -> Tool:
         from rienda.tools.signature import Signature
@@ -82,8 +83,10 @@ def _undo_for(name: str, schema: Json, undo: Function | None) -> Tool | None:
         return None
     undo = undo if isinstance(undo, Tool) else tool(undo)
     known = ["result", *schema["properties"]]
-    for needed in undo.spec.parameters.get("required", ()):
-        if needed not in known:
+    for needed in undo.argument_names:
+        required = needed in undo.spec.parameters.get("required", ())
+        unused = [each for each in known if each not in undo.argument_names]
+        if needed not in known and (required or resembles(needed, unused)):
             raise ConfigError(
                 f"{undo.name} cannot undo {name}: nothing supplies {needed!r}. "
                 + nearest(needed, known)

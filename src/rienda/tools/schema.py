@@ -7,6 +7,7 @@ from typing import Any, Unpack
 
 import msgspec
 
+from rienda.core.declarations import check_table
 from rienda.core.messages import Example, Json, ToolSpec
 from rienda.core.policy import Declarations, Policy
 from rienda.errors import InvalidArguments
@@ -64,6 +65,7 @@ def schema_tool(
     **declarations: Unpack[Declarations],
 ) -> Tool:
     """A tool from a JSON Schema. `function` takes the arguments' dict, and may take a Context."""
+    check_table(declarations, name)
     wants_context = len(inspect.signature(function).parameters) > 1
 
     def bind(values: dict[str, Any], context: Context[Any]) -> Callable[[], Any]:

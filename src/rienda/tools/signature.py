@@ -2,39 +2,40 @@
 
 import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from decimal import Decimal
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
+import pydantic
 import pydantic_core
-from pydantic_core import core_schema
 
 from rienda.core.messages import Json
-from rienda.errors import InvalidArguments
-from rienda.tools.arguments import invalid
-
-Built = tuple[Json, Callable[[bytes], dict[str, Any]]]
-"""A schema, and the function from JSON to the values of the parameters."""
-_SCALARS: dict[type, tuple[str, core_schema.CoreSchema]] = {
-    str: ("string", core_schema.str_schema()),
-    int: ("integer", core_schema.int_schema()),
-    float: ("number", core_schema.float_schema()),
-    Decimal: ("number", core_schema.decimal_schema()),
-    bool: ("boolean", core_schema.bool_schema()),
-}
+from rienda.errors import ConfigError, InvalidArguments
+from rienda.tools.typed import SchemaForModels, faults
 
 
 class Signature:
     def __init__(
         self, name: str, parameters: Sequence[inspect.Parameter], notes: dict[str, str]
     ) -> None:
-        if all(map(_is_scalar, parameters)):
-            self.schema, self._validate = of_scalars(parameters)
-        else:
-            from rienda.tools.typed import of_any_types
-
-            self.schema, self._validate = of_any_types(name, parameters)
+        # Fields get neutral names, because a parameter may be called `json`, `schema` or `_id`.
+        self._names = {f"p{index}": each.name for index, each in enumerate(parameters)}
+        fields: dict[str, Any] = {
+            field: (
+                Annotated[each.annotation, pydantic.Field(alias=each.name)],
+                ... if each.default is each.empty else each.default,
+            )
+            for field, each in zip(self._names, parameters, strict=True)
+        }
+        try:
+            strict = pydantic.ConfigDict(extra="forbid")
+            self._model = pydantic.create_model(name, __config__=strict, **fields)
+            self.schema: Json = self._model.model_json_schema(schema_generator=SchemaForModels)
+        except pydantic.PydanticUserError as error:
+            cause = error.message.partition(". ")[0]
+            raise ConfigError(f"a parameter of {name} has no JSON form: {cause}") from None
+        del self.schema["title"]
         properties = self.schema["properties"]
         for key, note in notes.items():
             if note and key in properties:
@@ -43,38 +44,11 @@ class Signature:
 
     def parse(self, arguments: Json) -> tuple[dict[str, Any], Json]:
         try:
-            values = self._validate(msgspec.json.encode(arguments))
-        except pydantic_core.ValidationError as error:
+            found = vars(self._model.model_validate_json(msgspec.json.encode(arguments)))
+        except pydantic.ValidationError as error:
             raise faults(error) from None
+        values = {name: found[field] for field, name in self._names.items()}
         return values, {name: _revealed(value) for name, value in values.items()}
-
-
-def _is_scalar(parameter: inspect.Parameter) -> bool:
-    kind, default = parameter.annotation, parameter.default
-    plain = default is parameter.empty or type(default) in (str, int, bool)
-    return plain and type(kind) is type and kind in _SCALARS
-
-
-def of_scalars(parameters: Sequence[inspect.Parameter]) -> Built:
-    """pydantic's own validator, without the model layer that takes a sixth of a start to load."""
-    fields, properties, required = {}, {}, []
-    for each in parameters:
-        kind, checked = _SCALARS[each.annotation]
-        if each.default is each.empty:
-            properties[each.name] = {"type": kind}
-            required.append(each.name)
-        else:
-            properties[each.name] = {"default": each.default, "type": kind}
-            checked = core_schema.with_default_schema(checked, default=each.default)
-        fields[each.name] = core_schema.typed_dict_field(checked, required=each.name in required)
-    schema: Json = {"additionalProperties": False, "properties": properties}
-    schema |= {"required": required, "type": "object"} if required else {"type": "object"}
-    whole = core_schema.typed_dict_schema(fields, extra_behavior="forbid")
-    return schema, pydantic_core.SchemaValidator(whole).validate_json
-
-
-def faults(error: pydantic_core.ValidationError) -> InvalidArguments:
-    return invalid((each["loc"], each["msg"]) for each in error.errors())
 
 
 def _revealed(value: Any) -> Any:

@@ -1,18 +1,16 @@
 """Users' own types, through pydantic's models. Importing those is slow, so it is done on demand."""
 
-import inspect
-from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Any
 
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema
 
 from rienda.core.messages import Json
-from rienda.errors import ConfigError
-from rienda.tools.signature import Built, faults
+from rienda.errors import ConfigError, InvalidArguments
+from rienda.tools.arguments import invalid
 
 
-class _ForModels(GenerateJsonSchema):
+class SchemaForModels(GenerateJsonSchema):
     """Leaves out what costs tokens and tells a model nothing."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
@@ -23,31 +21,8 @@ class _ForModels(GenerateJsonSchema):
         return self.float_schema({"type": "float", **number})  # type: ignore[typeddict-item]
 
 
-def of_any_types(name: str, parameters: Sequence[inspect.Parameter]) -> Built:
-    # Fields get neutral names, because a parameter may be called `json`, `schema` or `_id`.
-    names = {f"p{index}": each.name for index, each in enumerate(parameters)}
-    fields: dict[str, Any] = {
-        field: (
-            Annotated[each.annotation, pydantic.Field(alias=each.name)],
-            ... if each.default is each.empty else each.default,
-        )
-        for field, each in zip(names, parameters, strict=True)
-    }
-    try:
-        model = pydantic.create_model(
-            name, __config__=pydantic.ConfigDict(extra="forbid"), **fields
-        )
-        schema: Json = model.model_json_schema(schema_generator=_ForModels)
-    except pydantic.PydanticUserError as error:
-        cause = error.message.partition(". ")[0]
-        raise ConfigError(f"a parameter of {name} has no JSON form: {cause}") from None
-    del schema["title"]
-
-    def validate(text: bytes) -> dict[str, Any]:
-        found = vars(model.model_validate_json(text))
-        return {name: found[field] for field, name in names.items()}
-
-    return schema, validate
+def faults(error: pydantic.ValidationError) -> InvalidArguments:
+    return invalid((each["loc"], each["msg"]) for each in error.errors())
 
 
 class OutputType:
@@ -56,7 +31,7 @@ class OutputType:
     def __init__(self, kind: Any) -> None:
         try:
             self._adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(kind)
-            self.schema: Json = self._adapter.json_schema(schema_generator=_ForModels)
+            self.schema: Json = self._adapter.json_schema(schema_generator=SchemaForModels)
         except pydantic.PydanticUserError as error:
             raise ConfigError(f"output={kind!r} has no JSON form: {error.message}") from None
 
