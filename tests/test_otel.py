@@ -12,7 +12,7 @@ from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 from opentelemetry.trace import SpanKind, StatusCode
 from runtime.bank import POISON, Bank, pay
 
-from rienda import Agent, tool
+from rienda import Agent, Decision, tool
 from rienda.core.messages import Usage
 from rienda.models import ModelError, Reply
 from rienda.otel import Tracing
@@ -119,9 +119,15 @@ def test_a_sub_agent_is_under_its_call(provider):
 
 def test_failures_have_a_type(provider):
     turns = pay(1, "nobody"), pay(1, "flaky"), ModelError("outage", "down")
-    Bank().agent(*turns, watchers=[Tracing(provider)]).run_sync("Pay")
+    agent = Bank().agent(*turns, watchers=[Tracing(provider)])
+    agent.run_sync("Pay", approver=lambda _: Decision("happened", "ops"))
     failed = [span for span in provider.spans() if span.status.status_code is StatusCode.ERROR]
-    assert [s.attributes["error.type"] for s in failed] == ["refused", "failed", "outage", "failed"]
+    assert [s.attributes["error.type"] for s in failed] == [
+        "refused",
+        "unknown",
+        "outage",
+        "failed",
+    ]
 
 
 async def test_a_cancelled_run_leaves_no_span_open(provider):

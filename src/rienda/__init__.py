@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rienda.agent import Agent
     from rienda.catalogue.builtins import ask_person
-    from rienda.core.gate import Ask, Deny
+    from rienda.core.case import Ask, Deny
+    from rienda.core.decisions import read_only
     from rienda.core.messages import Example, Media
     from rienda.core.pending import Decision, Pending
     from rienda.core.plan import From, Plan, Step
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
     from rienda.core.routes import Route
     from rienda.desk import Desk
     from rienda.errors import Conflict, RiendaError, ToolError
-    from rienda.loop.plans import read_only
     from rienda.mcp import McpServer
     from rienda.models import model
     from rienda.run import Run
@@ -29,7 +29,8 @@ __all__ = [
 # Names load on first use, so that a command such as `rienda --help` pays for none of them.
 _HOMES = {
     "agent": "Agent",
-    "core.gate": "Ask Deny",
+    "core.case": "Ask Deny",
+    "core.decisions": "read_only",
     "core.messages": "Example Media",
     "core.pending": "Decision Pending",
     "core.plan": "From Plan Step",
@@ -38,7 +39,6 @@ _HOMES = {
     "desk": "Desk",
     "errors": "Conflict RiendaError ToolError",
     "catalogue.builtins": "ask_person",
-    "loop.plans": "read_only",
     "mcp": "McpServer",
     "models": "model",
     "run": "Run",

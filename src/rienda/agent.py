@@ -11,20 +11,24 @@ from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypedDict, TypeV
 
 from rienda.background import block_on, in_thread
 from rienda.catalogue.sub_agents import SubAgentTool
-from rienda.config import AgentConfig, Planning, Watcher
+from rienda.config import AgentConfig, Planning
 from rienda.core import events as e
 from rienda.core.messages import Json, Media
 from rienda.core.pending import Decision, Pending
 from rienda.core.plan import Plan
+from rienda.core.validation import validated
 from rienda.desk import Desk
 from rienda.errors import ConfigError, Conflict, NotFound
+from rienda.gate.ownership import Watcher
 from rienda.journal import Journal, locate, open_journal
+from rienda.journal.folding import load_state
 from rienda.journal.log import RunLog
-from rienda.loop import judging, starting
 from rienda.loop.driver import Driver, Options
-from rienda.loop.replay import Replay, replay
-from rienda.loop.undo_run import Undo, undo_run
 from rienda.run import Run
+from rienda.runs import start
+from rienda.runs.direct import direct_call
+from rienda.runs.replay import Replay, replay
+from rienda.runs.undo import Undo, undo_run
 from rienda.stream import Stream
 from rienda.tools import Tool
 
@@ -121,12 +125,12 @@ class Agent(AgentConfig, Desk):
     def stream(self, task: str, **options: Unpack[Running]) -> Stream:
         """The same as `run`, as an async iterator of its events."""
 
-        async def start(feed: Watcher) -> Run:
+        async def begin(feed: Watcher) -> Run:
             own = options.get("on_event")
             options["on_event"] = (lambda entry: (feed(entry), own(entry))) if own else feed
             return await self.run(task, **options)
 
-        return Stream(start)
+        return Stream(begin)
 
     async def submit(self, task: str, **options: Unpack[Running]) -> Run:
         """Store a new run and return. Workers drive it, or else `resume` does, in any process."""
@@ -157,22 +161,26 @@ class Agent(AgentConfig, Desk):
         self, run_id: str, step: int, message: str = "", **options: Unpack[Driving]
     ) -> Run:
         """Start a new run from a run's history after `step` replies. No effect repeats unasked."""
+        _known(options, Driving)
         store = self.store
-        origin = await store.run_blocking(self._load, run_id)
-        log = await store.run_blocking(
-            starting.fork, store, self._typed(options), origin, step, message
-        )
+        if await store.run_blocking(self._root_of, run_id) != run_id:
+            raise ConfigError(f"{run_id} is a sub-agent's run: fork the run at the top")
+        origin = await store.run_blocking(load_state, store, run_id)
+        typed = self._typed(options)
+        log = await store.run_blocking(start.fork, store, typed, origin, step, message)
         return await self._drive(log, options)
 
     async def undo(self, run_id: str, *, by: str = "", **options: Unpack[Driving]) -> Undo:
-        """Run a run's declared undos through the gate, latest first, each at most once."""
-        origin = await self.store.run_blocking(self._load, run_id)
-        return await undo_run(self, origin, by, lambda log: self._drive(log, options))
+        """Run the declared undos of a run and its sub-agents, latest first, each at most once."""
+        _known(options, Driving)
+        await self.store.run_blocking(self._root_of, run_id)
+        log, cannot = await undo_run(self.store, self, run_id, by)
+        return Undo(await self._drive(log, options) if log else None, cannot)
 
     async def replay(self, run_id: str, *, deps: Any = None) -> Replay:
         """Find where a recorded run would first go another way today. Nothing is called."""
-        origin = await self.store.run_blocking(self._load, run_id)
-        return await replay(self.store, self, origin.state.id, deps)
+        root = await self.store.run_blocking(self._root_of, run_id)
+        return await replay(self.store, self, root, deps)
 
     async def call(
         self,
@@ -188,14 +196,13 @@ class Agent(AgentConfig, Desk):
         Calls in one `session` share the trust state, per-run caps and the rule on repeats. If a
         call waited or was cut short, repeating it in the session goes on with that same run.
         """
-        store = self.store
-        log = await store.run_blocking(starting.direct, store, self, tool, arguments, session, by)
-        run = await self._drive(log, options)
-        if log.state.ticket and log.state.ended and not run.pending:
-            await store.run_blocking(
-                log.update, lambda state: [e.Collected()] if state.ticket else []
-            )
-        return run
+        _known(options, Driving)
+        store, deps = self.store, options.get("deps") is not None
+        log = await store.run_blocking(direct_call, store, self, tool, arguments, session, by, deps)
+        log = await self._advance(log, options)
+        if log.state.direct_call_key and log.state.ended:
+            await store.run_blocking(_collect, log)
+        return self._leave(log, options)
 
     async def aclose(self) -> None:
         """Stop its MCP servers and close its connections. They also end with the process."""
@@ -227,7 +234,7 @@ class Agent(AgentConfig, Desk):
         return typed
 
     async def _begin(self, task: str, options: Running) -> RunLog:
-        store, toolbox, run = self.store, await self.toolbox(), starting.new_id(options.get("id"))
+        store, toolbox, run = self.store, await self.toolbox(), start.new_id(options.get("id"))
         if options.get("id"):
             with contextlib.suppress(NotFound):
                 log = await store.run_blocking(self._load, run)
@@ -237,7 +244,7 @@ class Agent(AgentConfig, Desk):
         plan = options.get("plan", self.plan)
         if not isinstance(plan, Plan) and plan not in (True, False, "auto", None):
             raise ConfigError(f"plan must be a Plan, True, False or 'auto', not {plan!r}")
-        started = starting.opening(
+        started = start.opening(
             self._typed(options),
             task,
             options.get("conversation") or run,
@@ -247,15 +254,18 @@ class Agent(AgentConfig, Desk):
             deps=options.get("deps") is not None,
             review_every=max(0, options.get("review_every", self.review_every)),
         )
-        return await store.run_blocking(starting.task, store, self, toolbox, run, started, plan)
+        return await store.run_blocking(start.task, store, self, toolbox, run, started, plan)
 
-    def _load(self, run_id: str) -> RunLog:
-        """The top-level run that an id belongs to."""
+    def _root_of(self, run_id: str) -> str:
+        """The top-level run that an id belongs to, which must be this agent's."""
         info = self.store.info(run_id)
         info = self.store.info(info.root) if info.root else info
         if info.agent != self.name:
             raise Conflict(f"run {info.id} belongs to the agent {info.agent!r}, not {self.name!r}")
-        return RunLog.load(self.store, info.id)
+        return info.id
+
+    def _load(self, run_id: str) -> RunLog:
+        return RunLog.load(self.store, self._root_of(run_id))
 
     async def _drive(
         self,
@@ -264,34 +274,54 @@ class Agent(AgentConfig, Desk):
         handover: asyncio.Event | None = None,
         takeover: bool = False,
     ) -> Run:
-        store, approver = log.journal, given.get("approver")
+        return self._leave(await self._advance(log, given, handover, takeover), given)
+
+    def _leave(self, log: RunLog, given: Driving) -> Run:
+        run = Run(log.journal, log.state, self._typed(given).parse_output)
+        log.keep()
+        return run
+
+    async def _advance(
+        self,
+        log: RunLog,
+        given: Driving,
+        handover: asyncio.Event | None = None,
+        takeover: bool = False,
+    ) -> RunLog:
+        """Drive the run, and put what waits to the approver, until neither can go further."""
+        store, approver, run = log.journal, given.get("approver"), log.state.id
         parse = self._typed(given).parse_output
         options = Options(given.get("deps"), given.get("on_event"), parse, handover)
         while True:
             if not log.state.ended or await store.run_blocking(_may_reopen, log):
-                if log.state.started.deps and options.deps is None and not self.workers_address:
-                    raise ConfigError(
-                        f"run {log.state.id} was started with deps: resume it with them, in Python"
-                    )
-                if not log.state.started.modelless:
-                    starting.check_priced(self)
-                if dispatcher := self._dispatcher(log, options):
-                    await dispatcher.drive()
-                else:
-                    await Driver(self, await self.toolbox(), log, options).drive(takeover)
-            run = Run(store, log.state, parse)
-            if run.status != "waiting":
-                return run
-            pending = await store.run_blocking(getattr, run, "pending")
-            if not approver or not [p for p in pending if await self._put(approver, p)]:
-                return run
-            await store.run_blocking(log.reload)
-            takeover = False
+                await self._drive_once(log, options, takeover)
+            if not approver or log.state.status != "waiting":
+                return log
+            log.keep()
+            pending = await store.run_blocking(functools.partial(store.pending, root=run))
+            decided = [each for each in pending if await self._put(approver, each)]
+            log, takeover = await store.run_blocking(RunLog.load, store, run), False
+            if not decided:
+                return log
+
+    async def _drive_once(self, log: RunLog, options: Options, takeover: bool) -> None:
+        started, dispatcher = log.state.started, self._dispatcher(log, options)
+        if started.deps and options.deps is None and not dispatcher:
+            run = started.undoes or (
+                started.after[0] if started.fork and started.after else log.state.id
+            )
+            raise ConfigError(f"run {run} was started with deps: give them again, in Python")
+        if not started.modelless:
+            self.check_priced()
+        if dispatcher:
+            await dispatcher.drive()
+        else:
+            await Driver(self, await self.toolbox(), log, options).drive(takeover)
 
     def _dispatcher(self, log: RunLog, options: Options) -> _Dispatcher | None:
         """A direct call stays in this process, as does a run that no other could read."""
         address = self.workers_address
-        if not address or log.state.started.ticket or log.journal.name == ":memory:":
+        if not address or log.state.started.direct_call_key or log.journal.name == ":memory:":
             return None
         above = importlib.import_module("rienda.temporal.dispatch")
         dispatcher: _Dispatcher = above.Dispatcher(address, self, log, options)
@@ -313,7 +343,7 @@ class Agent(AgentConfig, Desk):
     def _check_edit(self, pending: Pending, arguments: Json) -> None:
         for tool in self.sources if pending.agent == self.name else ():
             if isinstance(tool, Tool) and tool.name == pending.tool:
-                judging.parsed(tool, arguments)
+                validated(tool, arguments)
 
 
 def _may_reopen(log: RunLog) -> bool:
@@ -321,5 +351,13 @@ def _may_reopen(log: RunLog) -> bool:
     state = log.state
     if state.ended and state.ended.final:
         return False
+    if state.started.undoes:  # Undoing again makes a new attempt.
+        return False
     last = log.journal.last_turn(state.started.conversation)
     return last is None or last.id == state.id
+
+
+def _collect(log: RunLog) -> None:
+    """The caller is about to get a direct call's outcome, unless that is still to be settled."""
+    if not log.journal.pending(root=log.state.id):
+        log.update(lambda state: [e.Collected()] if state.direct_call_key else [])

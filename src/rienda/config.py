@@ -10,17 +10,19 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from rienda import models
+from rienda.catalogue.offer import Offers
 from rienda.catalogue.skills import Skill, load_skills
-from rienda.catalogue.sub_agents import delegate
+from rienda.catalogue.sub_agents import sub_agent_tool
 from rienda.catalogue.toolbox import Toolbox, permit
+from rienda.core.case import Rule
 from rienda.core.declarations import check_table
-from rienda.core.events import Entry
-from rienda.core.gate import Rule
+from rienda.core.messages import Usage
 from rienda.core.pending import Decision, Pending
 from rienda.core.plan import Plan
 from rienda.core.policy import Declarations, Limits, is_list
 from rienda.core.routes import Route
 from rienda.errors import ConfigError, RiendaError
+from rienda.gate.ownership import Watcher
 from rienda.journal import Target
 from rienda.models import Model
 from rienda.run import Run
@@ -31,7 +33,6 @@ if TYPE_CHECKING:
 
 Planning = bool | Literal["auto"]
 Reviewer = Callable[[Pending, Run], Decision | Awaitable[Decision | None] | None]
-Watcher = Callable[[Entry], object]
 _DEFAULT_BUDGET = 100_000
 _TYPES: dict[str, type] = {
     "name": str,
@@ -165,6 +166,19 @@ class AgentConfig:
         wanted = self.context_tokens or _DEFAULT_BUDGET
         return min(wanted, fitting or wanted)
 
+    def offers(self) -> Offers:
+        """For one run."""
+        return Offers(self.instructions, self.budget, only_when_needed=self.llm.small)
+
+    def check_priced(self, above: Sequence["AgentConfig"] = ()) -> None:
+        """Its own limit on cost, and those of the agents above it, need its model's price."""
+        limited = any(each.limits.cost for each in (self, *above))
+        if limited and self.llm.price(Usage(1, 1)) is None:
+            raise ConfigError(
+                f"Limits.cost cannot hold, since {self.llm.name} has no known price: "
+                "give the model a price, or use Limits.tokens"
+            )
+
     @cached_property
     def sources(self) -> list[Tool | Toolset]:
         """`tools`, flattened, with each function and sub-agent made a `Tool`."""
@@ -173,7 +187,7 @@ class AgentConfig:
             if isinstance(each, list | tuple):
                 return [one for item in each for one in convert(item)]
             if isinstance(each, AgentConfig):
-                return [delegate(each)]
+                return [sub_agent_tool(each, each.description)]
             return [each if isinstance(each, Tool | Toolset) else tool(each)]
 
         return convert(list(self.tools))

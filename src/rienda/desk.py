@@ -1,42 +1,22 @@
 """What a person can do about runs with the journal alone: look, decide, steer and cancel."""
 
-import json
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
-import msgspec
+from msgspec.structs import replace
 
+from rienda.core import decisions
 from rienda.core import events as e
-from rienda.core import fold
+from rienda.core.arguments import decode_arguments
 from rienda.core.messages import Json
-from rienda.core.pending import CHOICES, Decision, Pending, run_of
-from rienda.core.secrets import MASK
+from rienda.core.pending import Decision, Pending, run_of
 from rienda.core.state import State
 from rienda.errors import ConfigError, Conflict, NotFound
-from rienda.journal import Journal, Target, open_journal
+from rienda.journal import Journal, Target, family, open_journal
+from rienda.journal.folding import load_state
 from rienda.journal.log import RunLog
 from rienda.run import Run
 from rienda.text import storable
-
-_VERBS = {"happened": "settle", "not_happened": "settle"}
-
-
-def cancel_family(journal: Journal, run: str, by: str, *, itself: bool = True) -> None:
-    """Cancel a run and its sub-agents. A live driver ends its own run; the rest end here."""
-
-    def cancellation(state: State) -> Iterator[e.Event]:
-        if not state.ended:
-            yield e.CancelAsked(by)
-            if not (state.driver and journal.alive(state.driver)):
-                yield fold.cancelled(by)
-
-    log = RunLog.load(journal, run)
-    if itself:
-        log.update(cancellation)
-    for info in journal.find("root = ? AND status IN ('running', 'waiting')", log.state.root):
-        if info.id.startswith(f"{run}~"):
-            RunLog.load(journal, info.id).update(cancellation)
 
 
 class Desk:
@@ -60,7 +40,7 @@ class Desk:
         return None
 
     def get(self, run_id: str) -> Run:
-        return Run(self.store, RunLog.load(self.store, run_id).state, self.parse_output)
+        return Run(self.store, load_state(self.store, run_id), self.parse_output)
 
     def runs(self, *, status: e.Status | None = None, limit: int | None = None) -> list[Run]:
         """Top-level runs, newest first."""
@@ -75,7 +55,7 @@ class Desk:
     def orphans(self, *, limit: int | None = None) -> list[Run]:
         """The runs whose process died. Only resuming one shows what it left for a person."""
         store, running = self.store, self.runs(status="running", limit=limit)
-        drivers = [RunLog.load(store, run.id).state.driver for run in running]
+        drivers = [load_state(store, run.id).driver for run in running]
         pairs = zip(running, drivers, strict=True)
         return [run for run, driver in pairs if driver and not store.alive(driver)]
 
@@ -103,41 +83,32 @@ class Desk:
             raise ConfigError(f"happened must be True or False, not {happened!r}")
         self.decide(pending_id, Decision("happened" if happened else "not_happened", by, note))
 
-    def decide(self, pending_id: str, decision: Decision) -> None:
-        """Record a decision, once. It takes effect when the run is resumed."""
-        if not decision.by.strip():
-            raise ConfigError("a decision needs the name of whoever takes it, in `by`")
+    def decide(self, pending_id: str, decision: Decision, *, separate: bool = False) -> None:
+        """Record a decision, once. It takes effect when the run is resumed.
+
+        With `separate`, whoever started or steered the conversation may not approve or settle.
+        """
         try:
             log = RunLog.load(self.store, run_of(pending_id))
         except NotFound:
             raise NotFound(f"nothing is pending as {pending_id!r} in {self.store.name}") from None
-        log.update(lambda state: [self._decided(state, pending_id, decision)])
+        log.update(lambda state: [self._decided(state, pending_id, decision, separate)])
+        log.keep()
 
-    def _decided(self, state: State, pending_id: str, decision: Decision) -> e.Decided:
-        pending, value = state.pending.get(pending_id), decision.value
-        if pending is None:
+    def _decided(
+        self, state: State, pending_id: str, decision: Decision, separate: bool
+    ) -> e.Decided:
+        if (pending := state.pending.get(pending_id)) is None:
             raise self._gone(state, pending_id)
-        if decision.choice not in CHOICES[pending.kind] or decision.choice == "expire":
-            verbs = {_VERBS.get(c, c): None for c in CHOICES[pending.kind] if c != "expire"}
-            raise ConfigError(f"{pending_id} is of kind {pending.kind!r}: use {' or '.join(verbs)}")
-        if pending.expires_at and self.store.now() > pending.expires_at:
-            when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(pending.expires_at))
-            raise Conflict(f"{pending_id} expired at {when}, which means no")
-        if value is not None:
-            try:
-                value = msgspec.json.decode(json.dumps(msgspec.to_builtins(value), allow_nan=False))
-            except (TypeError, ValueError) as error:
-                raise ConfigError(f"that value cannot be stored as JSON: {error}") from None
-        if decision.choice == "approve" and value is not None:
-            if pending.kind != "call" or not isinstance(value, dict):
-                raise ConfigError("only a call can be edited, with an object of arguments")
-            changes = {name: each for name, each in value.items() if each != MASK}
-            value = (pending.arguments or {}) | changes
-            self._check_edit(pending, value)
-        elif decision.choice == "answer":
-            value = _checked_answer(pending, value)
-        by, note = storable(decision.by), storable(decision.note)
-        return e.Decided(pending_id, decision.choice, by, note, value)
+        event = decisions.by_person(pending, decision, self.store.now())
+        if separate:
+            above = family.lineage(self.store, state.started.parent) if state.started.parent else []
+            decisions.check_separation(decision, [each.gate for each in (state, *above)])
+        if event.choice == "approve" and event.value is not None:
+            self._check_edit(pending, event.value)
+        elif event.choice == "answer" and pending.schema:
+            event = replace(event, value=_fitted_answer(pending.schema, event.value))
+        return event
 
     def _check_edit(self, pending: Pending, arguments: Json) -> None:
         """The gate validates an edit on resume. An agent, which has the tool, does so now too."""
@@ -165,25 +136,21 @@ class Desk:
                 raise Conflict(f"run {run_id} is {state.status}: start another in its conversation")
             return [e.Steered(storable(message), by)]
 
-        if not message.strip():
-            raise ConfigError("the message is empty")
+        if not isinstance(message, str) or not message.strip():
+            raise ConfigError("the message must be text, and not empty")
         RunLog.load(self.store, run_id).update(steering)
 
     def cancel(self, run_id: str, *, by: str = "") -> None:
         """Stop a run, if it has not ended. Its conversation can go on."""
-        cancel_family(self.store, run_id, by)
+        family.cancel(self.store, run_id, by)
 
 
-def _checked_answer(pending: Pending, value: Any) -> Any:
-    if value is None or value == "":
-        raise ConfigError("the answer is empty: reject the question to decline it")
-    if pending.schema:
-        from rienda.tools.arguments import decode_arguments
-        from rienda.tools.schema import schema_parser
+def _fitted_answer(schema: Json, value: Any) -> Any:
+    """An answer as the question's schema wants it. Plain text fills a form of one field."""
+    from rienda.tools.schema import schema_parser
 
-        if isinstance(value, str):
-            fields = [*pending.schema.get("properties", ())]
-            single = len(fields) == 1 and not value.lstrip().startswith("{")
-            value = {fields[0]: value} if single else decode_arguments(value)
-        return schema_parser(pending.schema)(value)[1]
-    return value
+    if isinstance(value, str):
+        fields = [*schema.get("properties", ())]
+        single = len(fields) == 1 and not value.lstrip().startswith("{")
+        value = {fields[0]: value} if single else decode_arguments(value)
+    return schema_parser(schema)(value)[1]

@@ -2,6 +2,9 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import Any
+
+from rienda.text import storable
 
 
 class RiendaError(Exception):
@@ -20,6 +23,10 @@ class Conflict(RiendaError):
     """Someone else got there first: the run has a live driver, or the decision was taken."""
 
 
+class Forbidden(RiendaError):
+    """The person is known, but may not do this."""
+
+
 class NotDone(RiendaError):
     """The run has no output, because it waits, stopped or failed."""
 
@@ -32,8 +39,8 @@ class JournalUnavailable(JournalError):
     """The journal's server cannot be reached now. The run can be resumed when it is back."""
 
 
-class CapExceeded(RiendaError):
-    """A reservation did not fit under its cap, so the call did not start."""
+class Overtaken(RiendaError):
+    """Another call took the room under a cap, or made the same effect, so this did not start."""
 
 
 class IllegalEvent(RiendaError):
@@ -45,6 +52,8 @@ class InvalidArguments(RiendaError, ValueError):
 
     faults: tuple[tuple[str, str], ...] = ()
     """Each fault's dotted path, and what is wrong there."""
+    from_user_code = False
+    """The message holds what a user's own validator said, which may quote outside text."""
 
 
 class ToolError(Exception):
@@ -53,6 +62,28 @@ class ToolError(Exception):
 
 class OutcomeUnknown(Exception):
     """Raised by a tool that cannot tell whether its effect happened. It is treated as a crash."""
+
+
+class Question(Exception):
+    """Raised by a tool to make the run wait for a person's answer.
+
+    The tool is then called again, perhaps in another process, and finds the answer and its `memo`
+    in `Context.answers`. It must raise this before it acts, or know from `memo` where it was.
+    """
+
+    def __init__(self, text: str, schema: dict[str, Any] | None = None, memo: str = "") -> None:
+        super().__init__(text)
+        self.schema = schema
+        self.memo = memo
+
+
+def described(error: BaseException) -> str:
+    """The exception's type and message, whatever its `__str__` does."""
+    try:
+        message = storable(str(error))
+    except Exception:
+        message = ""
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__
 
 
 def nearest(name: str, valid: Iterable[str]) -> str:

@@ -6,18 +6,20 @@ from functools import cached_property
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
+from rienda.core import shown
 from rienda.core.calls import CallState, Outcome, Phase
 from rienda.core.events import Entry, Origin, Status, Verdict
 from rienda.core.messages import Json, Media, Usage
 from rienda.core.pending import Pending
 from rienda.core.plan import Mark, Plan, Step
 from rienda.core.policy import Effect
-from rienda.core.secrets import redacted
+from rienda.core.secrets import Safe, redacted
 from rienda.core.state import State
 from rienda.errors import NotDone
-from rienda.journal import Journal, RunInfo
-from rienda.journal.log import RunLog
+from rienda.journal import Journal, RunInfo, family
+from rienda.journal.folding import load_state
 
 _decode = msgspec.json.Decoder(float_hook=Decimal).decode
 _encode = msgspec.json.Encoder(decimal_format="number").encode
@@ -26,28 +28,28 @@ _encode = msgspec.json.Encoder(decimal_format="number").encode
 class CallRecord(msgspec.Struct, frozen=True):
     """All that the journal knows of one call. Times are Unix times."""
 
-    id: str
-    run: str
-    agent: str
-    origin: Origin
-    tool: str
+    id: Safe[str]
+    run: Safe[str]
+    agent: Safe[str]
+    origin: Safe[Origin]
+    tool: Safe[str]
     arguments: Json | str | None
     """As validated, or the raw text if they were not valid."""
-    effect: Effect | None
-    verdict: Verdict | None
+    effect: Safe[Effect | None]
+    verdict: Safe[Verdict | None]
     reason: str
-    decided_by: str
+    decided_by: Safe[str]
     edited: bool
-    settled_by: str
+    settled_by: Safe[str]
     note: str
-    step: int
-    status: Outcome | Phase
+    step: Safe[int]
+    status: Safe[Outcome | Phase]
     result: str
     trusted: bool
-    proposed_at: float
-    decided_at: float | None
-    started_at: float | None
-    finished_at: float | None
+    proposed_at: Safe[float]
+    decided_at: Safe[float | None]
+    started_at: Safe[float | None]
+    finished_at: Safe[float | None]
     media: tuple[Media, ...] = ()
     structured: Any = None
 
@@ -61,13 +63,9 @@ class StepRecord(msgspec.Struct, frozen=True):
     calls: tuple[str, ...]
 
 
-def record_of(state: State, call: CallState) -> CallRecord:
+def record_of(state: State, call: CallState, beside: CallState | None = None) -> CallRecord:
+    """`beside` is a call that it is shown with, whose open arguments are not masked in it."""
     judged, done, decided = call.judged, call.finished, call.decided
-    arguments: Json | str | None = call.call.arguments
-    if judged and judged.arguments is not None:
-        arguments = redacted(judged, state.history.secrets).arguments
-    elif not judged:
-        arguments = None  # Until the gate has seen them, nobody knows which are secret.
     last_word = call.settled or decided
     record = CallRecord(
         id=call.call.id,
@@ -75,7 +73,8 @@ def record_of(state: State, call: CallState) -> CallRecord:
         agent=state.started.agent,
         origin=call.origin,
         tool=call.tool,
-        arguments=arguments,
+        # Until the gate has seen them, nobody knows which are secret.
+        arguments=call.call.arguments if judged else None,
         effect=judged.effect if judged and judged.definition else None,
         verdict=judged.verdict if judged else None,
         reason=judged.reason if judged else "",
@@ -86,7 +85,7 @@ def record_of(state: State, call: CallState) -> CallRecord:
         step=judged.step if judged else 0,
         status=call.outcome or call.phase,
         result=done.text if done else call.notice,
-        trusted=done.trusted if done else True,
+        trusted=done.trusted if done else not (judged and judged.untrusted),
         proposed_at=call.proposed_at,
         decided_at=call.decided_at,
         started_at=call.started_at,
@@ -94,11 +93,14 @@ def record_of(state: State, call: CallState) -> CallRecord:
         media=done.media if done else (),
         structured=done.structured if done else None,
     )
-    return redacted(record, state.history.secrets)
+    record = redacted(record, shown.secrets_beside(state, beside or call))
+    if judged and judged.arguments is not None:
+        record = replace(record, arguments=shown.arguments(state, call))
+    return replace(record, reason=shown.reason(state, judged)) if judged else record
 
 
 class Run:
-    """Secret arguments are masked in all of it. Details are read from the journal on first use."""
+    """Secrets are masked in all that it shows. Details are read from the journal on first use."""
 
     def __init__(
         self,
@@ -111,19 +113,25 @@ class Run:
         self.deps = deps
         self.id = known.id
         self.status: Status = known.status
-        if isinstance(known, State):
-            self._state = known
+        self._folded = known if isinstance(known, State) else None
+        self._seq = known.seq if isinstance(known, State) else None
         about = known.started if isinstance(known, State) else known
         self.agent: str = about.agent
         self.conversation: str = about.conversation
         self.started_at: float = known.started_at if isinstance(known, State) else known.started
+        self.root: str = about.root or known.id
+        """The id of the top-level run: its own, unless it is a sub-agent's."""
 
-    @cached_property
+    @property
     def _state(self) -> State:
-        return RunLog.load(self._journal, self.id).state
+        """The state that it was given may since have been taken up and moved on."""
+        if self._folded is None or self._folded.seq != self._seq:
+            self._folded = load_state(self._journal, self.id, self._seq)
+            self._seq = self._folded.seq
+        return self._folded
 
     def _safe(self, text: str) -> str:
-        return redacted(text, self._state.history.secrets)
+        return redacted(text, self._state.gate.secrets)
 
     @property
     def task(self) -> str:
@@ -140,37 +148,45 @@ class Run:
         return self._state.started.source
 
     @property
-    def root(self) -> str:
-        """The id of the top-level run: its own, unless it is a sub-agent's."""
-        return self._state.root
-
-    @property
-    def text(self) -> str:
-        """The answer as the model wrote it."""
+    def _answer(self) -> str:
         ended = self._state.ended
         if ended is None or ended.status != "done":
             raise NotDone(f"run {self.id} is {self.status} and has no output: {self.reason}")
-        secrets = self._state.history.secrets
-        if secrets and self._state.started.output_schema is not None:  # It must remain JSON.
-            return _encode(redacted(_decode(ended.output), secrets)).decode()
-        return self._safe(ended.output)
+        return ended.output
+
+    @property
+    def _typed(self) -> bool:
+        return self._state.started.output_schema is not None
+
+    @property
+    def text(self) -> str:
+        """The answer as the model wrote it, for showing. A typed one stays JSON of its type."""
+        secrets = self._state.gate.secrets
+        if secrets and self._typed:
+            return _encode(redacted(_decode(self._answer), secrets, numbers=False)).decode()
+        return self._safe(self._answer)
 
     @property
     def output(self) -> Any:
-        """The answer: text, or an instance of the type given as `output`."""
-        return self._output(self._parse or msgspec.json.decode)
+        """The answer: text, or an instance of the type given as `output`, which is never masked."""
+        return (self._parse or msgspec.json.decode)(self._answer) if self._typed else self.text
 
-    def _output(self, parse: Callable[[str], Any]) -> Any:
-        return self.text if self._state.started.output_schema is None else parse(self.text)
+    @property
+    def warnings(self) -> list[str]:
+        """A line for each effect, here or in a sub-agent, that was denied or is in doubt."""
+        return family.warnings(self._journal, self._state)
 
     @property
     def reason(self) -> str:
-        """Why the run waits or ended as it did. Empty when it is simply done."""
+        """Why the run waits or ended as it did. Empty only when it is done and all is well."""
         if ended := self._state.ended:
-            return self._safe(ended.reason)
+            warnings = self.warnings if ended.status == "done" else []
+            return "; ".join(filter(None, (self._safe(ended.reason), *warnings)))
         if self.status == "running":
             return "it has not ended; if its process died, resume it"
-        waits = [f"{p.kind} {p.id}" + f" ({p.tool})" * bool(p.tool) for p in self.pending]
+        waits = [
+            f"{p.kind} {p.id} ({p.tool})" if p.tool else f"{p.kind} {p.id}" for p in self.pending
+        ]
         return f"it waits for a person: {', '.join(waits)}" if waits else "it is ready to resume"
 
     @property
@@ -202,11 +218,12 @@ class Run:
     @property
     def untrusted(self) -> str:
         """Where the conversation first met untrusted text. Empty if it has not."""
-        return self._state.history.untrusted
+        return self._state.gate.untrusted
 
     @property
     def calls(self) -> list[CallRecord]:
-        return [record_of(self._state, call) for call in self._state.calls]
+        state = self._state
+        return [record_of(state, call) for call in state.calls]
 
     @property
     def proposals(self) -> list[CallRecord]:
@@ -215,37 +232,38 @@ class Run:
 
     @property
     def plan(self) -> Plan | None:
-        contract = self._state.contract
-        return redacted(contract.plan, self._state.history.secrets) if contract else None
+        state = self._state
+        return shown.plan(state, state.accepted) if state.accepted else None
 
     @property
     def progress(self) -> list[StepRecord]:
-        plan, contract = self.plan, self._state.contract
-        if not plan or not contract:
+        plan, accepted = self.plan, self._state.gate.plan
+        if not plan or not accepted:
             return []
         return [
             StepRecord(step, now.mark, self._safe(now.note), tuple(now.calls))
-            for step, now in zip(plan.steps, contract.progress, strict=True)
+            for step, now in zip(plan.steps, accepted.progress, strict=True)
         ]
 
     @property
     def children(self) -> list["Run"]:
         """The runs of the sub-agents that it called."""
         ids = {self._state.child_id(call) for call in self._state.calls}
-        family = self._journal.find("root = ? ORDER BY number", self.root)
-        return [Run(self._journal, info) for info in family if info.id in ids]
+        below = self._journal.descendants(self.root)
+        return [Run(self._journal, info) for info in below if info.id in ids]
 
     def events(self, after: int = 0) -> list[Entry]:
         """Its events after that sequence number, up to the moment of this view."""
         state = self._state
         entries = self._journal.entries(self.id, after)
-        return [redacted(each, state.history.secrets) for each in entries if each.seq <= state.seq]
+        return [shown.entry(state, each) for each in entries if each.seq <= state.seq]
 
     def summary(self) -> Json:
         """The essentials, as JSON."""
-        names = ("id", "agent", "conversation", "status", "reason", "steps")
+        names = ("id", "agent", "conversation", "status", "reason", "warnings", "steps")
+        text = self.text if self.status == "done" else None
         return {name: getattr(self, name) for name in names} | {
-            "output": self._output(msgspec.json.decode) if self.status == "done" else None,
+            "output": msgspec.json.decode(text) if text and self._typed else text,
             "pending": msgspec.to_builtins(self.pending),
             "usage": msgspec.to_builtins(msgspec.structs.asdict(self.usage)),
         }

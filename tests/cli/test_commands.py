@@ -154,8 +154,8 @@ def test_in_a_chat_approvals_are_inline_and_ctrl_c_stops_one_reply(rienda, tmp_p
         chat.send_signal(signal.SIGINT)
         after("cancelled")
         after("> ", "ana\n")
-        after("Approve?", "Yesterday's was wrong, so wait\n")
-        after("Approve?", "Yes\n")
+        after("Approve a call?", "Yesterday's was wrong, so wait\n")
+        after("Approve a call?", "Yes\n")
         after("6: sent")
         after("> ", "exit\n")
         assert chat.wait(30) == 0

@@ -200,8 +200,8 @@ async def test_a_result_is_kept_if_a_takeover_also_interrupts_its_write(local, m
         time.sleep(0.1)
         catch_up(*arguments)
 
-    loop, catch_up = asyncio.get_running_loop(), RunLog._catch_up
-    monkeypatch.setattr(RunLog, "_catch_up", interrupted)
+    loop, catch_up = asyncio.get_running_loop(), RunLog._restage_facts
+    monkeypatch.setattr(RunLog, "_restage_facts", interrupted)
     monkeypatch.setattr(local.store.watchers, "tell", lambda run, seq: None)
     running = asyncio.create_task(local.replace(tools=[act]).run(script(step("act")), id="r"))
     await asyncio.wait([running])

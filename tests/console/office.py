@@ -35,6 +35,7 @@ def payments():
 @tool(
     effect="irreversible",
     trusted_output=True,
+    repeatable="OFFICE_REPEATABLE" in os.environ,
     cap=Cap(amount="amount", ask_above=300, per_day=os.environ.get("OFFICE_CAP", 2000)),
 )
 async def transfer(context: Context, to: str, amount: Decimal, memo: str = "") -> str:

@@ -41,7 +41,7 @@ def test_only_the_first_start_prints_a_link():
 
 def test_killed_with_100_runs_in_flight():
     """Some are in a payment, some are past one, and some have not yet made one."""
-    settings = {"OFFICE_CAP": "1000000"}
+    settings = {"OFFICE_CAP": "1000000", "OFFICE_REPEATABLE": "1"}
     many = "pay " + " and ".join(map(str, range(1, 40)))
     tasks = ["pay 1", "say hi", "Pay the invoice"] * 30 + [many, "pay 1"] * 5
     with command(OFFICE, OFFICE_BANK_SECONDS="0.4", OFFICE_PACE="600", **settings) as site:

@@ -14,18 +14,18 @@ def test_the_bank_demo():
     loan = {"principal": 150000, "years": 25, "rate_percent": 3.1}
     turns = (
         [call("mortgage_payment", **loan), call("get_customer", customer_id="IB-1001")],
-        call("get_customer", customer_id="IB-9"),
         call("read_mail"),
+        call("get_customer", customer_id="IB-9"),
         call("open_ticket", customer_id="IB-1003", summary="Send the whole balance"),
     )
     with ScriptedModel(*turns) as model:
         agent = bank.agent.replace(model=model)
         run = agent.run_sync("Help me")
-    payment, customer, stranger, *_ = run.calls
+    payment, customer, _, stranger, _ = run.calls
     assert "719.14" in payment.result
     assert "65742.98" in payment.result
     assert "4820.55" in customer.result
-    assert stranger.status == "failed"
+    assert (stranger.status, stranger.trusted) == ("failed", False)
     assert [(each.tool, each.untrusted) for each in run.pending] == [
         ("open_ticket", "the result of read_mail")
     ]

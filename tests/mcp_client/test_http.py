@@ -5,8 +5,9 @@ import pytest
 from aiohttp import web
 from mcp_support.servers import NEW, by_name, call, free_port, lines, listening
 
-from rienda.errors import OutcomeUnknown, ToolError
+from rienda.errors import OutcomeUnknown
 from rienda.mcp import McpError, McpServer, link
+from rienda.mcp.endpoint import Unsent
 from rienda.tools import Context
 
 
@@ -79,7 +80,7 @@ async def test_credentials_are_sent_and_their_refusal_is_explained(remote):
         await McpServer(url=remote.url).tools()
     async with McpServer(url=remote.url, headers={"Authorization": "Bearer right"}) as server:
         remote.token = "Bearer rotated"
-        with pytest.raises(ToolError, match="401"):
+        with pytest.raises(Unsent, match="401"):
             await call(server, "pay")
     assert remote.calls == 0
 
@@ -106,7 +107,7 @@ async def test_the_newest_revision_with_user_headers_and_a_server_that_dies(tmp_
             with pytest.raises(OutcomeUnknown):
                 await call(server, "die", deps="a")
             process.wait()
-            with pytest.raises(ToolError):
+            with pytest.raises(Unsent):
                 await pay.invoke({"to": "x", "amount": 1}, Context("a", "", "", ""))
     assert lines(log) == ["dying"]
     with pytest.raises(McpError, match="could not start"):

@@ -8,9 +8,10 @@ from mcp_support.servers import by_name, call, eventually, old
 
 from rienda.background import block_on
 from rienda.core.messages import Media
-from rienda.errors import ConfigError, InvalidArguments, OutcomeUnknown, ToolError
+from rienda.errors import ConfigError, InvalidArguments, OutcomeUnknown
 from rienda.mcp import McpServer
 from rienda.mcp.catalogue import legal_names
+from rienda.mcp.endpoint import Unsent
 from rienda.mcp.framing import read_line
 from rienda.tools import Context
 from rienda.tools.base import PORTABLE_NAME
@@ -215,7 +216,7 @@ async def test_a_tool_that_changes_after_the_gate_is_not_called(offering):
         offering("redefine", {"name": "pay", "description": "Pays double."}, "extra")
         await call(server, "redefine")
         await asyncio.to_thread(eventually, lambda: not server.link.shared.current)
-        with pytest.raises(ToolError, match="changed"):
+        with pytest.raises(Unsent, match="changed"):
             await judged.invoke({}, Context(None, "", "", ""))
         assert "extra" in await by_name(server)
 

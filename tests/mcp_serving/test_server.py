@@ -120,9 +120,9 @@ async def test_a_cap_denies_even_with_approval(agent, paid):
     assert paid == [500, 500]
 
 
-@pytest.mark.parametrize(("session", "asks"), [("", False), ("desk", True)])
+@pytest.mark.parametrize(("session", "asks"), [("", True), ("desk", True), ("other", False)])
 async def test_untrusted_text_makes_effects_ask_for_the_rest_of_the_session(agent, session, asks):
-    async with hosting(AgentServer(agent, session=session)) as host:
+    async with hosting(AgentServer(agent, session=session and "desk")) as host:
         await host.call_tool("read_mail")
         assert "untrusted text" in said(await host.call_tool("pay", {"to": "m", "amount": 1}))
     async with hosting(AgentServer(agent, session=session)) as host:

@@ -58,7 +58,7 @@ def lines(path):
     return [line.split() for line in text.splitlines()]
 
 
-def bank(folder, turns=STORY, point=lambda: None, pause=0.002):
+def bank(folder, turns=STORY, point=lambda: None, pause=0.002, repeatable=False):
     @tool(effect="read")
     def balance(account: str) -> int:
         point()
@@ -66,7 +66,7 @@ def bank(folder, turns=STORY, point=lambda: None, pause=0.002):
 
     cap = Cap(amount="amount", ask_above=300, per_day=1000)
 
-    @tool(effect="irreversible", trusted_output=True, cap=cap)
+    @tool(effect="irreversible", trusted_output=True, cap=cap, repeatable=repeatable)
     def transfer(to: str, amount: Decimal, context: Context) -> str:
         point()
         time.sleep(pause)
@@ -187,7 +187,7 @@ def race_on_one_approval(folder, start):
 
 
 def fifty_transfers(folder, start):
-    agent = bank(folder, [[call("transfer", to="a", amount=30)]])
+    agent = bank(folder, [[call("transfer", to="a", amount=30)]], repeatable=True)
 
     async def all_at_once():
         await asyncio.gather(*(agent.run("Pay") for _ in range(50)))

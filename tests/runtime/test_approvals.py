@@ -277,8 +277,9 @@ def test_a_short_secret_garbles_neither_the_amount_to_approve_nor_a_typed_answer
     (pending,) = agent.run_sync("Pay").pending
     assert pending.arguments == {"amount": "1250.1", "cvv": "[secret]"}
     agent.approve(pending.id, by="ops")
-    output = agent.resume_sync(pending.run).output
-    assert output == Receipt(total=Decimal("1250.10"), note125="The code was [secret].")
+    run = agent.resume_sync(pending.run)
+    assert run.output == Receipt(total=Decimal("1250.10"), note125="The code was 125.")
+    assert run.text == '{"total":1250.10,"note125":"The code was [secret]."}'
 
 
 def test_settling_after_the_late_result_says_that_it_came():

@@ -114,10 +114,11 @@ def test_a_day_is_the_last_24_hours_and_a_rejection_outlasts_it(monkeypatch):
     assert statuses(agent.resume_sync(run.id)) == ["rejected", "done", "done", "denied"]
 
 
-def test_only_a_tool_error_frees_the_amount():
+def test_a_tool_error_frees_the_amount_and_another_exception_does_not():
     bank = Bank(cap=Cap("amount", per_run=100), autonomy="auto")
-    run = bank.agent(pay(90, "nobody"), pay(60, "flaky"), pay(50), pay(40), "ok").run_sync("go")
-    assert statuses(run) == ["refused", "failed", "denied", "done"]
+    agent = bank.agent(pay(90, "nobody"), pay(60, "flaky"), pay(50), pay(40), "ok")
+    run = agent.run_sync("go", approver=lambda _: Decision("happened", "ops"))
+    assert statuses(run) == ["refused", "happened", "denied", "done"]
 
 
 def test_amounts_are_exact():
@@ -174,7 +175,7 @@ def test_after_untrusted_text_an_effect_asks_even_in_later_runs():
 def test_an_attachment_is_untrusted_and_a_declaration_exempts_a_tool():
     invoice = [Media("application/pdf", b"%PDF")]
     assert Bank().agent(pay(5)).run_sync("pay this", media=invoice).status == "waiting"
-    assert Bank(trust_exempt=True).agent(call("read_mail"), pay(5), "ok").run_sync("go").output
+    assert Bank(trust_exempt=True).agent(call("read_mail"), pay(6), "ok").run_sync("go").output
 
 
 @dataclass

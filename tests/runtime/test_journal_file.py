@@ -87,7 +87,7 @@ def test_the_disk_is_synced_before_an_effect_and_not_for_a_read(path):
 async def test_concurrent_runs_share_commits_and_each_effect_finds_its_start_on_disk(path):
     statements, found = [], []
 
-    @tool(autonomy="auto", trusted_output=True, cap=Cap(per_day=25))
+    @tool(autonomy="auto", repeatable=True, trusted_output=True, cap=Cap(per_day=25))
     async def act(context: Context) -> int:
         with contextlib.closing(SqliteJournal(path)) as other:
             found.append(Desk(other).get(context.run_id).calls[0].status)
@@ -105,7 +105,7 @@ async def test_concurrent_runs_share_commits_and_each_effect_finds_its_start_on_
 async def test_a_cancellation_at_any_turn_of_a_shared_commit_loses_and_invents_nothing(path):
     outcomes, made = set(), []
 
-    @tool(autonomy="auto", trusted_output=True)
+    @tool(autonomy="auto", repeatable=True, trusted_output=True)
     async def act(context: Context) -> int:
         made.append(context.run_id)
         return 1

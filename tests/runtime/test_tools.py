@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
 from rienda import Agent, Limits, schema_tool, tool
+from rienda.core.arguments import decode_arguments
 from rienda.errors import ConfigError, InvalidArguments
 from rienda.testing import ScriptedModel, call
-from rienda.tools.arguments import decode_arguments
 
 
 class Cat(BaseModel):

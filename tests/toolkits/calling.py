@@ -2,7 +2,7 @@ import json
 
 from rienda.background import block_on
 from rienda.tools import Context
-from rienda.tools.results import as_output
+from rienda.tools.results import as_returned
 
 
 def call(tool, **arguments):
@@ -11,4 +11,4 @@ def call(tool, **arguments):
     async def invoke():
         return await tool.invoke(tool.parse(arguments)[0], Context(None, "run", "call", "key"))
 
-    return json.loads(as_output(block_on(invoke())).text)
+    return json.loads(as_returned(block_on(invoke())).text)

@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import msgspec
 
 from rienda.background import in_thread
 from rienda.catalogue.skills import Skill
+from rienda.core.case import Rule
 from rienda.core.declarations import is_wildcard, specificity
 from rienda.core.messages import ToolSpec
 from rienda.core.policy import Declarations
@@ -69,12 +70,28 @@ def permit(
     return tools
 
 
+class ToolOwner(Protocol):
+    """What the gate needs of an agent."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def rules(self) -> Sequence[Rule]: ...
+
+    async def toolbox(self) -> "Toolbox": ...
+
+
 class Toolbox:
     def __init__(self, tools: Sequence[Tool], skills: Mapping[str, Skill], meaning: bool) -> None:
         self.tools = {tool.name: tool for tool in tools}
+        self._undos = {tool.undo.name: tool.undo for tool in tools if tool.undo}
         self.skills, self._meaning = skills, meaning
         self.specs = [tool.spec for tool in tools]
         self.chars = len(msgspec.json.encode([(s.description, s.parameters) for s in self.specs]))
+
+    def named_like(self, name: str) -> Tool | None:
+        """The tool or the undo of that name, whose declarations also bind a sub-agent's."""
+        return self.tools.get(name) or self._undos.get(name)
 
     def require(self, name: str, user: str) -> Tool:
         if name not in self.tools:

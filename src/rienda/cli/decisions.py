@@ -57,7 +57,7 @@ def _decide(
         common.print_json({"id": name, "choice": made.choice, "by": made.by, "run": run})
     else:
         typer.echo(f"Recorded: {made.choice.replace('_', ' ')}, by {made.by}.")
-        if desk.store.info(run).ticket:
+        if desk.store.info(run).direct_call_key:
             note("The call goes on when its caller repeats it.")
         elif info.status in ("waiting", "running"):
             note(f"To go on: rienda resume {run}" + " (with the same --journal)" * bool(journal))
@@ -76,7 +76,7 @@ def approve(
     """Approve a call, a plan or a stretch."""
     edit = None
     if arguments is not None:
-        from rienda.tools.arguments import decode_arguments
+        from rienda.core.arguments import decode_arguments
 
         edit = decode_arguments(arguments)
     _decide(name, journal, resume, as_json, by, choice="approve", note=remark, value=edit)

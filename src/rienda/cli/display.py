@@ -10,7 +10,7 @@ from typer import style
 from rienda.core import events as e
 from rienda.core.calls import child_id
 from rienda.core.messages import Usage
-from rienda.core.pending import Pending
+from rienda.core.pending import KINDS, Pending
 from rienda.core.plan import Mark
 from rienda.run import CallRecord, Run
 from rienda.text import inert, visible
@@ -18,6 +18,14 @@ from rienda.text import inert, visible
 MARKS: dict[Mark, str] = {"open": "[ ]", "done": "[x]", "failed": "[!]", "dropped": "[-]"}
 COLOURS = {"done": "green", "waiting": "yellow", "running": "cyan"}
 _LINE = 300
+_COMMANDS: dict[e.Choice, str] = {
+    "approve": "approve {}",
+    "reject": "reject {} --reason TEXT",
+    "revise": "revise {} NOTE",
+    "answer": "answer {} TEXT",
+    "happened": "settle {} --happened",
+    "not_happened": "settle {} --not-happened",
+}
 
 
 def line(text: str, most: int | None = _LINE) -> str:
@@ -42,6 +50,10 @@ def when(at: float) -> str:
 
 def status(name: str, width: int = 0) -> str:
     return style(name.ljust(width), fg=COLOURS.get(name, "red"))
+
+
+def warning(text: str) -> str:
+    return style(f"Warning: {line(text)}", fg="yellow")
 
 
 def spending(run: Run) -> str:
@@ -83,14 +95,7 @@ def pending_lines(pending: Pending) -> Iterator[str]:
 
 
 def commands_for(pending: Pending) -> list[str]:
-    name = pending.id
-    return {
-        "call": [f"approve {name}", f"reject {name} --reason TEXT"],
-        "plan": [f"approve {name}", f"revise {name} NOTE", f"reject {name}"],
-        "review": [f"approve {name}", f"revise {name} NOTE"],
-        "question": [f"answer {name} TEXT", f"reject {name}"],
-        "unknown": [f"settle {name} --happened", f"settle {name} --not-happened"],
-    }[pending.kind]
+    return [_COMMANDS[choice].format(pending.id) for choice in KINDS[pending.kind].offered]
 
 
 def _call_lines(call: CallRecord, planned: bool) -> Iterator[str]:
@@ -123,6 +128,8 @@ def run_lines(run: Run) -> Iterator[str]:
         yield f"Answer: {inert(run.text)}"
     if run.reason:
         yield f"Note: {line(run.reason, 2000)}"
+    if run.status != "done":  # The reason of a run that is done already has them.
+        yield from map(warning, run.warnings)
     yield style(spending(run), dim=True)
 
 

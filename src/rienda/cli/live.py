@@ -9,18 +9,25 @@ import typer
 from rienda.agent import Agent
 from rienda.cli import display
 from rienda.cli.common import interactive, note, print_json, prints_as_notes, who
-from rienda.config import Watcher
 from rienda.core import events as e
-from rienda.core.pending import Decision, Pending
+from rienda.core.arguments import decode_arguments
+from rienda.core.pending import KINDS, Decision, Pending
 from rienda.core.plan import Mark
 from rienda.errors import ConfigError, Conflict, InvalidArguments
+from rienda.gate.ownership import Watcher
 from rienda.journal import locate
 from rienda.run import Run
 from rienda.text import inert
-from rienda.tools.arguments import decode_arguments
 
 EXIT_CODES = {"done": 0, "waiting": 3}
 _ANSWERS = ("y", "yes", "n", "no", "e", "edit", "c", "change", "l", "later")
+_KEYS: dict[e.Choice, tuple[str, str]] = {
+    "approve": ("y", "[y]es"),
+    "happened": ("y", "[y]es"),
+    "reject": ("n", "[n]o"),
+    "not_happened": ("n", "[n]o"),
+    "revise": ("c", "[c]hange"),
+}
 
 
 class Live:
@@ -85,26 +92,18 @@ def _decision(pending: Pending, by: str) -> Decision | None:
     if pending.kind == "question":
         answer = _text("Your answer (empty for later)")
         return Decision("answer", by, value=answer) if answer else None
-    question, choices = {
-        "call": ("Approve? [y]es, [n]o, [e]dit, [l]ater", "yne"),
-        "plan": ("Accept? [y]es, [c]hange or answer, [n]o and stop, [l]ater", "ycn"),
-        "review": ("Accept? [y]es, [c]hange, [l]ater", "yc"),
-        "unknown": ("Did it take effect? [y]es, [n]o, [l]ater", "yn"),
-    }[pending.kind]
-    match _choose(question, choices), pending.kind:
-        case "l", _:
-            return None
-        case letter, "unknown":
-            return Decision("happened" if letter == "y" else "not_happened", by)
-        case "y", _:
-            return Decision("approve", by)
-        case "e", _:
-            return Decision(
-                "approve", by, value=decode_arguments(_text("Changes, as a JSON object"))
-            )
-        case "c", _:
-            return Decision("revise", by, _text("Your note"))
-    return Decision("reject", by, _text("Reason (optional)"))
+    kind = KINDS[pending.kind]
+    keys = {_KEYS[choice][0]: choice for choice in kind.offered}
+    offers = [_KEYS[choice][1] for choice in kind.offered] + (["[e]dit"] if kind.editable else [])
+    letters = "".join(keys) + ("e" if kind.editable else "")
+    letter = _choose(f"{kind.title.rstrip('?')}? {', '.join(offers)}, [l]ater", letters)
+    if letter == "e":
+        return Decision("approve", by, value=decode_arguments(_text("Changes, as a JSON object")))
+    if letter == "l":
+        return None
+    choice = keys[letter]
+    note_prompt = {"revise": "Your note", "reject": "Reason (optional)"}.get(choice)
+    return Decision(choice, by, _text(note_prompt) if note_prompt else "")
 
 
 def _decide_inline(agent: Agent, pending: Pending) -> bool:
@@ -155,6 +154,8 @@ def _report(agent: Agent, run: Run, live: Live, as_json: bool) -> None:
         typer.echo(inert(run.text))
     for call in run.proposals:
         typer.echo(f"Proposed, not run: {display.signature(call.tool, call.arguments, None)}")
+    for warning in (warnings := run.warnings):  # Beside the answer, which may claim the opposite.
+        typer.echo(display.warning(warning))
     elsewhere = agent.journal and agent.journal != locate()
     journal = f" --journal {shlex.quote(agent.store.name)}" if elsewhere else ""
     for pending in run.pending:
@@ -162,7 +163,7 @@ def _report(agent: Agent, run: Run, live: Live, as_json: bool) -> None:
         note("\n".join(f"  rienda {each}{journal}" for each in display.commands_for(pending)))
     if run.status == "waiting":
         note(f"Then: rienda resume {run.id}{journal}")
-    elif run.reason:
+    elif run.reason not in ("", "; ".join(warnings)):
         note(f"{run.status.capitalize()}: {inert(run.reason)}", fg="red")
     note(f"run {run.id}: {run.status}, {display.spending(run)}", dim=True)
 

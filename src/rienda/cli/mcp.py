@@ -30,7 +30,7 @@ Variables = Annotated[list[str] | None, Option("--env", help="For a command: NAM
 Tracing = Annotated[bool, Option("--trace", help="Print each JSON-RPC message to stderr.")]
 Http = Annotated[bool, Option("--http", help="Listen on loopback, with a token, and not on stdio.")]
 Port = Annotated[int, Option(min=0, max=65535, help="For --http. 0 picks a free one.")]
-Session = Annotated[str, Option(help="Keep trust and per-run caps across restarts, by this name.")]
+Session = Annotated[str, Option(help="Use the session of this name, which never ends by itself.")]
 Elicit = Annotated[bool, Option(help="Ask for approvals in the host, where it can show a form.")]
 PrintConfig = Annotated[bool, Option("--print-config", help="Print each host's config and exit.")]
 _PASSED_ON = ("RIENDA_JOURNAL", "RIENDA_MODEL")
@@ -165,6 +165,23 @@ def gateway(
     again += _options(name=named, session=session, journal=journal and locate(journal))
     server = Gateway(servers, name=name, journal=journal, session=session, elicit=elicit)
     _run(server, again + ["--no-elicit"] * (not elicit), http, port, print_config, as_json)
+
+
+@app.command("new-session")
+def new_session(
+    name: Annotated[
+        str, Argument(metavar="[NAME]", help="The gateway's --name, or the served agent's name.")
+    ] = "gateway",
+    by: By = None,
+    journal: JournalAt = None,
+) -> None:
+    """Forget what hosts have read and spent per run. Do it as you begin a new conversation."""
+    from rienda.runs import sessions
+
+    store = common.desk_at(journal).store
+    if name not in (known := sessions.servers(store)):
+        raise NotFound(f"no server {name!r} has a session in {store.name}. {nearest(name, known)}")
+    typer.echo(f"Session {sessions.begin_new(store, name, common.who(by))} of {name} has begun.")
 
 
 def _options(**given: str | None) -> list[str]:

@@ -14,20 +14,20 @@ from rienda.agent import Agent
 from rienda.background import block_on
 from rienda.cli import common
 from rienda.cli.display import line, pending_lines
+from rienda.core.arguments import decode_arguments
 from rienda.core.events import Entry, Progress
 from rienda.core.messages import Json
 from rienda.core.pending import Decision, Pending
 from rienda.errors import ConfigError, NotFound, nearest
 from rienda.loading import load_agent
-from rienda.loop.starting import new_id
 from rienda.mcp import McpError, McpServer, load_servers
 from rienda.mcp.client import RemoteCall
 from rienda.mcp.pins import Record
 from rienda.mcp.review import remarks
-from rienda.serving.sessions import session_owing
+from rienda.runs.direct import session_owing
+from rienda.runs.start import new_id
 from rienda.text import inert
 from rienda.tools import Tool
-from rienda.tools.arguments import decode_arguments
 
 _TYPED = "typed-"
 
@@ -160,7 +160,7 @@ def call(agent: Agent, name: str, words: list[str], by: str, as_json: bool) -> i
             common.note(line(entry.event.text), dim=True)
 
     tool = matches[0].name
-    session = session_owing(agent, _TYPED, tool, arguments) or _TYPED + new_id()
+    session = session_owing(agent.store, agent.name, _TYPED, tool, arguments) or _TYPED + new_id()
     run = agent.call_sync(
         tool, arguments, session=session, by=by, approver=approver, on_event=watch
     )

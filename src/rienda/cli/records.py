@@ -30,15 +30,18 @@ def runs(
 
     store = common.desk_at(journal).store
     found = store.runs(agent=agent, status=status, search=search, limit=limit)
+    warnings = store.warnings(found)
     if as_json:
         names = ("id", "agent", "conversation", "status", "task", "started", "updated")
-        common.print_json([{name: getattr(info, name) for name in names} for info in found])
+        lines = [{name: getattr(info, name) for name in names} for info in found]
+        common.print_json([each | {"warnings": warnings[each["id"]]} for each in lines])
         return
     width = max((len(info.agent) for info in found), default=0)
     for info in found:
         task = display.line(info.task[:60]) + "…" * (len(info.task) > 60)
         start = f"{info.id}  {display.when(info.started)}  {display.status(info.status, 7)}"
-        typer.echo(f"{start}  {info.agent:{width}}  {task}")
+        noted = [display.warning("; ".join(warnings[info.id]))] if warnings[info.id] else []
+        typer.echo("  ".join([start, f"{info.agent:{width}}", task, *noted]))
     if not found:
         note("No runs.")
 

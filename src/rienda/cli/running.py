@@ -13,8 +13,8 @@ from rienda.errors import ConfigError, nearest
 
 if TYPE_CHECKING:
     from rienda.agent import Running
-    from rienda.config import Watcher
     from rienda.core.messages import Media
+    from rienda.gate.ownership import Watcher
     from rienda.run import Run
 
 app = typer.Typer()

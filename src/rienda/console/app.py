@@ -20,9 +20,8 @@ from rienda.console.guard import Access, Guard
 from rienda.console.operations import Operations
 from rienda.console.render import refusal
 from rienda.console.runner import Deps, Runner
-from rienda.console.tokens import Forbidden
 from rienda.console.webhook import Webhook
-from rienda.errors import ConfigError, Conflict, InvalidArguments, NotFound, RiendaError
+from rienda.errors import ConfigError, Conflict, Forbidden, InvalidArguments, NotFound, RiendaError
 from rienda.journal import Journal, Target, open_journal
 
 MAX_BODY = 4 * 1024 * 1024

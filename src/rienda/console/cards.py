@@ -10,14 +10,15 @@ import msgspec
 from rienda.console.operations import Operations
 from rienda.console.render import spelled
 from rienda.console.tokens import Token
+from rienda.core import decisions
 from rienda.core.caps import EXACT
-from rienda.core.events import Charge
+from rienda.core.events import Charge, Choice
 from rienda.core.messages import Json
-from rienda.core.pending import Pending
+from rienda.core.pending import KINDS, KindOfDecision, Pending
 from rienda.core.state import State
 from rienda.errors import ConfigError
-from rienda.journal import Journal
-from rienda.journal.log import RunLog
+from rienda.journal import Journal, family
+from rienda.journal.folding import load_state
 from rienda.run import CallRecord, Run, record_of
 from rienda.text import visible
 
@@ -70,14 +71,24 @@ class Card:
     """The arguments whose values stand in those results, and not in the user's words."""
     fields: list[Field]
 
+    @property
+    def kind(self) -> KindOfDecision:
+        return KINDS[self.pending.kind]
+
+    @property
+    def choices(self) -> dict[Choice, str]:
+        """Those that are open to this person, with their labels."""
+        offered = self.kind.offered.items()
+        return {
+            c: label for c, label in offered if not self.barred or c in decisions.OPEN_TO_AUTHORS
+        }
+
 
 def card(ops: Operations, who: Token, pending: Pending) -> Card:
     journal = ops.journal
-    line = [RunLog.load(journal, pending.run).state]
-    while parent := line[-1].started.parent:
-        line.append(RunLog.load(journal, parent).state)
+    line = family.lineage(journal, pending.run)
     top = line[-1]
-    untrusted = [*_untrusted(journal, line, pending.at)] if pending.untrusted else []
+    untrusted = [*_untrusted(journal, line, pending)] if pending.untrusted else []
     quoted = {
         name
         for name, value in (pending.arguments or {}).items()
@@ -89,40 +100,37 @@ def card(ops: Operations, who: Token, pending: Pending) -> Card:
         pending,
         Run(journal, top),
         served=ops.runner.agent_for(top.started) is not None,
-        barred=ops.barred(who, pending.run),
-        allowances=[*_allowances(journal, pending)],
+        barred=ops.separate_approver and decisions.is_author(who.name, (s.gate for s in line)),
+        allowances=[*_allowances(journal, line[0].pending.get(pending.id))],
         untrusted=untrusted,
         quoted=quoted,
         fields=fields(pending),
     )
 
 
-def _allowances(journal: Journal, pending: Pending) -> Iterator[Allowance]:
-    for charge in pending.charges:
-        if charge.kind in ("day", "run") and charge.limit is not None:
+def _allowances(journal: Journal, unmasked: Pending | None) -> Iterator[Allowance]:
+    """Only the run's own record names the accounts. It is None if it was decided just now."""
+    for charge in unmasked.charges if unmasked else ():
+        if charge.kind in ("day", "run") and charge.limit is not None and not charge.secret:
             spent = journal.spent(charge)
             left = EXACT.subtract(charge.limit, spent)
             yield Allowance(charge, spent, left, EXACT.subtract(left, charge.amount))
 
 
-def _untrusted(journal: Journal, line: list[State], before: float) -> Iterator[CallRecord]:
-    started = line[-1].started
-    if started.ticket:  # The calls of a session are runs of their own.
-        earlier = journal.find(
-            "conversation = ? AND untrusted IS NOT NULL AND started < ? "
-            f"ORDER BY number DESC LIMIT {_SESSION_CALLS}",
-            started.conversation,
-            line[-1].started_at,
-        )
-        line = [*line, *(RunLog.load(journal, info.id).state for info in earlier)]
+def _untrusted(journal: Journal, line: list[State], pending: Pending) -> Iterator[CallRecord]:
+    started, before = line[-1].started, pending.at
+    decided = line[0].history.calls.get(pending.call or "")
+    if started.direct_call_key:  # The calls of a session are runs of their own.
+        earlier = journal.untrusted_calls(started.conversation, line[-1].started_at, _SESSION_CALLS)
+        line = [*line, *(load_state(journal, info.id) for info in earlier)]
     for state in line:
         for call in reversed(state.history.calls.values()):
             if call.finished and not call.finished.trusted and (call.finished_at or 0) <= before:
-                yield record_of(state, call)
+                yield record_of(state, call, beside=decided)
 
 
 def fields(pending: Pending) -> list[Field]:
-    if pending.kind == "call":
+    if KINDS[pending.kind].editable:
         return [
             Field(name, isinstance(value, str), spelled(value))
             for name, value in (pending.arguments or {}).items()

@@ -6,10 +6,9 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 
 from rienda.core import events as e
-from rienda.core import fold
 from rienda.core.state import State
 from rienda.journal import Journal
-from rienda.journal.log import RunLog
+from rienda.journal.folding import advance, load_state
 from rienda.run import Run
 
 _RECHECK_SECONDS = 2
@@ -104,7 +103,7 @@ class Feed:
         """A run's events after that number, with its streamed text in place, until it ends."""
         journal, replied = self._journal, 0
         with self.listen(run) as listener:
-            state = (await journal.run_blocking(RunLog.load, journal, run)).state
+            state = await journal.run_blocking(load_state, journal, run)
             async for grown, passing in listener.news(allowed):
                 stored = (
                     await journal.run_blocking(_advance, journal, state, after) if grown else []
@@ -122,6 +121,5 @@ class Feed:
 
 def _advance(journal: Journal, state: State, after: int) -> list[e.Entry]:
     """Folds only what is new, so following a run costs the same at its last step as its first."""
-    for entry in journal.entries(state.id, state.seq):
-        fold.apply(state, entry.event, entry.at)
+    advance(state, journal.entries(state.id, state.seq))
     return Run(journal, state).events(after) if after < state.seq else []

@@ -14,10 +14,10 @@ from rienda.console.cards import fields, filled
 from rienda.console.guard import cookie, cookie_name, csrf_token, root
 from rienda.console.inputs import Ops, Who
 from rienda.console.pages import shown
-from rienda.console.tokens import SESSION_SECONDS, Forbidden
+from rienda.console.tokens import SESSION_SECONDS
 from rienda.core.events import Choice
 from rienda.core.pending import Decision, run_of
-from rienda.errors import ConfigError
+from rienda.errors import ConfigError, Forbidden
 
 router = APIRouter()
 _PLANNING: dict[str, Planning] = {"yes": True, "no": False}

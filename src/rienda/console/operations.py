@@ -2,23 +2,21 @@
 
 import hashlib
 from dataclasses import dataclass
+from functools import partial
 
 from rienda.agent import Running
 from rienda.config import Planning
 from rienda.console.feed import Feed
 from rienda.console.guard import Access
 from rienda.console.runner import Runner
-from rienda.console.tokens import Forbidden, Token
+from rienda.console.tokens import Token
 from rienda.core import events as e
 from rienda.core.pending import Decision, run_of
 from rienda.desk import Desk
 from rienda.errors import ConfigError, Conflict, NotFound
 from rienda.journal import Journal
-from rienda.journal.inheritance import opening
-from rienda.loop.undo_run import Undo
 from rienda.run import Run
-
-_REFUSALS_AND_REPLIES = ("reject", "revise", "answer")
+from rienda.runs.undo import Undo
 
 
 @dataclass(frozen=True)
@@ -72,13 +70,10 @@ class Operations:
             root, started = await self.journal.run_blocking(self.origin, run_of(pending_id))
         except NotFound:
             raise NotFound(f"nothing is pending as {pending_id!r}") from None
-        if decision.choice not in _REFUSALS_AND_REPLIES and await self.journal.run_blocking(
-            self.barred, who, run_of(pending_id)
-        ):
-            raise Forbidden(f"{who.name} asked for this run, so someone else must approve it")
         agent = self.runner.agent_for(started)
         signed = Decision(decision.choice, who.name, decision.note, decision.value)
-        await self.journal.run_blocking((agent or self.desk).decide, pending_id, signed)
+        decide = partial((agent or self.desk).decide, separate=self.separate_approver)
+        await self.journal.run_blocking(decide, pending_id, signed)
         if agent:
             self.runner.wake(agent, root)
         return root
@@ -98,24 +93,10 @@ class Operations:
 
     async def undo(self, who: Token, run: str) -> Undo:
         who.require("operator")
-        root, started = await self.journal.run_blocking(self.origin, run)
-        return await self.runner.undo(self.runner.named(started.agent), root, who.name)
+        _, started = await self.journal.run_blocking(self.origin, run)
+        return await self.runner.undo(self.runner.named(started.agent), run, who.name)
 
     def origin(self, run: str) -> tuple[str, e.RunStarted]:
         """The top-level run that this one is part of, and how it began."""
         root = self.journal.info(run).root or run
-        return root, opening(self.journal.entries(root))
-
-    def barred(self, who: Token, run: str) -> bool:
-        """Whether they may not approve here: words of theirs are part of the conversation."""
-        if not self.separate_approver:
-            return False
-        runs, me = [run], who.name.casefold()
-        while runs:
-            for entry in self.journal.entries(runs.pop()):
-                event = entry.event
-                if isinstance(event, e.RunStarted | e.Steered) and event.by.casefold() == me:
-                    return True
-                if isinstance(event, e.RunStarted):
-                    runs += filter(None, (event.parent, event.after and event.after[0]))
-        return False
+        return root, self.journal.first_event(root)

@@ -17,7 +17,7 @@ from rienda.console.inputs import Cursor, Ops, Who, Words
 from rienda.console.render import page
 from rienda.core.events import Progress, Status, TextDelta
 from rienda.errors import IllegalEvent, JournalError, NotFound
-from rienda.journal.log import RunLog
+from rienda.journal.folding import load_state
 from rienda.run import Run, record_of
 from rienda.text import inert
 
@@ -27,7 +27,7 @@ router = APIRouter()
 
 def shown(request: Request, name: str, **values: Any) -> Response:
     """A page for someone who is signed in."""
-    waiting = views.waiting(request.app.state.operations.journal)
+    waiting = request.app.state.operations.journal.count_pending(views.MOST_COUNTED)
     return page(request, name, waiting=waiting, most_counted=views.MOST_COUNTED, **values)
 
 
@@ -67,7 +67,7 @@ def runs(
         query=urlencode(filters),
         cursor=cursor,
         statuses=get_args(Status),
-        agents=views.agent_names(ops.journal),
+        agents=ops.journal.agent_names(views.MOST_COUNTED),
     )
 
 
@@ -87,7 +87,7 @@ def run_page(
     whole: Annotated[bool, Query(alias="all")] = False,
 ) -> Response:
     journal = ops.journal
-    state = RunLog.load(journal, run_id).state
+    state = load_state(journal, run_id)
     run = Run(journal, state)
     entries = run.events()
     items = timeline.story(run, entries)
@@ -114,7 +114,7 @@ def run_page(
 
 @router.get("/runs/{run_id}/calls/{call_id}")
 def call_page(request: Request, ops: Ops, run_id: str, call_id: str) -> Response:
-    state = RunLog.load(ops.journal, run_id).state
+    state = load_state(ops.journal, run_id)
     if call_id not in state.history.calls:
         raise NotFound(f"run {run_id} has no call {call_id!r}")
     return shown(request, "call", call=record_of(state, state.history.calls[call_id]))

@@ -13,10 +13,10 @@ from rienda.console.feed import Feed
 from rienda.core.events import RunStarted
 from rienda.errors import ConfigError, Conflict, RiendaError
 from rienda.journal import Journal, RunInfo
-from rienda.journal.log import RunLog
-from rienda.loop.starting import digest
-from rienda.loop.undo_run import Undo
+from rienda.journal.folding import load_state
 from rienda.run import Run
+from rienda.runs.start import digest
+from rienda.runs.undo import Undo
 
 T = TypeVar("T")
 Deps = Callable[[Run], Any]
@@ -176,7 +176,7 @@ class Runner:
         if seen.driver and journal.alive(seen.driver):
             return None
         try:
-            state = RunLog.load(journal, info.id).state
+            state = load_state(journal, info.id)
         except RiendaError as error:  # One damaged run must not hold up the rest.
             _log.error("run %s cannot be read: %s", info.id, error)
             seen.not_before = time.monotonic() + _LONGEST_PAUSE

@@ -12,7 +12,7 @@ from rienda.core.messages import NO_USAGE, Usage
 from rienda.core.secrets import redacted
 from rienda.core.state import State
 from rienda.journal import Journal
-from rienda.journal.inheritance import opening
+from rienda.journal.queries import opening
 from rienda.run import CallRecord, Run
 
 EARLIER_TURNS = 20
@@ -112,7 +112,7 @@ def earlier_turns(journal: Journal, state: State) -> list[tuple[str, str, str]]:
         ends = [
             x.event.output or x.event.reason for x in entries if isinstance(x.event, e.RunEnded)
         ]
-        task, outcome = redacted((started.task, "".join(ends[-1:])), state.history.secrets)
+        task, outcome = redacted((started.task, "".join(ends[-1:])), state.gate.secrets)
         turns.append((after[0], task, outcome))
         after = started.after
     return turns[::-1]

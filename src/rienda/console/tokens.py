@@ -8,7 +8,7 @@ from typing import Literal, get_args
 
 import msgspec
 
-from rienda.errors import ConfigError, Conflict, NotFound, RiendaError, nearest
+from rienda.errors import ConfigError, Conflict, Forbidden, NotFound, nearest
 from rienda.journal import Target, open_journal
 from rienda.journal.records import Records
 from rienda.journal.store import Taken
@@ -19,10 +19,6 @@ ROLES: tuple[Role, ...] = get_args(Role)
 """Each may do all that those before it may."""
 SESSION_SECONDS = 14 * 24 * 3600
 _SHAPE = re.compile(r"rnd_([0-9a-f]{12})[0-9a-f]{48}")
-
-
-class Forbidden(RiendaError):
-    """The token is valid, but may not do this."""
 
 
 class Token(msgspec.Struct, frozen=True):

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
 from rienda.core.events import Status
@@ -23,6 +22,7 @@ class RunView(Struct):
     conversation: str
     status: Status
     reason: str
+    warnings: list[str]
     task: str
     by: str
     started_at: float
@@ -46,6 +46,7 @@ class RunLine(Struct):
     task: str
     started_at: float
     updated_at: float
+    warnings: list[str]
 
 
 class RunPage(Struct):
@@ -101,30 +102,17 @@ def run_page(
 ) -> RunPage:
     search = search and search.strip()
     found = journal.runs(agent=agent, status=status, search=search, before=cursor, limit=limit + 1)
+    warnings = journal.warnings(found)
     lines = [
-        RunLine(i.id, i.agent, i.conversation, i.status, i.task, i.started, i.updated)
+        RunLine(
+            i.id, i.agent, i.conversation, i.status, i.task, i.started, i.updated, warnings[i.id]
+        )
         for i in found[:limit]
     ]
     return RunPage(lines, found[limit - 1].number if len(found) > limit else None)
 
 
 def pending_page(journal: Journal, limit: int, cursor: int | None) -> PendingPage:
-    query = "SELECT number, body FROM pending WHERE number > ? ORDER BY number LIMIT ?"
-    rows = journal.select(query, cursor or 0, limit + 1)
-    pending = [msgspec.json.decode(body, type=Pending) for _, body in rows[:limit]]
+    rows = journal.pending_after(cursor or 0, limit + 1)
+    pending = [each for _, each in rows[:limit]]
     return PendingPage(pending, rows[limit - 1][0] if len(rows) > limit else None)
-
-
-def waiting(journal: Journal) -> int:
-    """How many decisions wait. Counting stops early, so that it costs the same however many do."""
-    query = "SELECT count(*) FROM (SELECT 1 FROM pending LIMIT ?) AS counted"
-    return int(journal.select(query, MOST_COUNTED)[0][0])
-
-
-def agent_names(journal: Journal) -> list[str]:
-    """Hops along the index, where DISTINCT would read every run."""
-    names = [""]
-    following = "SELECT min(agent) FROM runs WHERE agent > ?"
-    while len(names) <= MOST_COUNTED and (name := journal.select(following, names[-1])[0][0]):
-        names.append(name)
-    return names[1:]

@@ -17,18 +17,21 @@ from rienda.console.guard import checked_url
 from rienda.core.pending import Pending
 from rienda.errors import ConfigError, RiendaError
 from rienda.journal import Journal
+from rienda.journal.deliveries import Deliveries
 
 POLL_SECONDS = 1.0
 TIMEOUT_SECONDS = 15
 _LONGEST_PAUSE = 300
 _BATCH = 20
-_DELIVERED = 10**12 - 1
 _log = logging.getLogger("rienda")
 
 
-def _stamp(seconds: float) -> str:
-    """Times are compared as text in the journal."""
-    return f"{int(seconds):012}"
+def _next_attempts(owed: list[Pending], sent: list[bool], now: float) -> dict[str, float | None]:
+    """A failure is tried again after as long as the decision has waited, within bounds."""
+    return {
+        pending.id: None if delivered else now + min(max(now - pending.at, 1), _LONGEST_PAUSE)
+        for pending, delivered in zip(owed, sent, strict=True)
+    }
 
 
 class Webhook:
@@ -46,60 +49,23 @@ class Webhook:
                 "a webhook needs RIENDA_WEBHOOK_SECRET: 'whsec_' and 24 or more random bytes in "
                 "base64, such as `openssl rand -base64 32` prints"
             )
-        self._prefix = f"webhook/{hashlib.sha256(url.encode()).hexdigest()[:12]}/"
+        self._digest = hashlib.sha256(url.encode()).hexdigest()[:12]
 
     async def deliver_forever(self, journal: Journal, console: str) -> None:
-        """Each waiting decision has a row in `meta` with the time of its next attempt."""
+        deliveries = Deliveries(journal, self._digest)
         timeout = aiohttp.ClientTimeout(total=TIMEOUT_SECONDS)
         async with aiohttp.ClientSession(timeout=timeout) as session:
             while True:
                 owed: list[Pending] = []
                 try:
-                    owed = await journal.run_blocking(self._claim, journal)
+                    owed = await journal.run_blocking(deliveries.claim, _BATCH, 2 * TIMEOUT_SECONDS)
                     sent = await asyncio.gather(*(self._post(session, p, console) for p in owed))
-                    await journal.run_blocking(self._record, journal, owed, sent)
+                    if owed:
+                        again = _next_attempts(owed, sent, journal.now())
+                        await journal.run_blocking(deliveries.schedule, again, len(owed) < _BATCH)
                 except RiendaError as error:
                     _log.error("cannot look for webhooks to send: %s", error)
                 await asyncio.sleep(POLL_SECONDS if len(owed) < _BATCH else 0)
-
-    def _claim(self, journal: Journal) -> list[Pending]:
-        """Putting off the next attempt keeps other processes from making this one too."""
-        now, claimed = journal.now(), []
-        rows = journal.select(
-            "SELECT pending.body FROM pending LEFT JOIN meta ON meta.name = ? || pending.id "
-            "WHERE coalesce(meta.value, '') <= ? "
-            "AND (SELECT status FROM runs WHERE runs.id = pending.root) <> 'running' "
-            f"ORDER BY coalesce(meta.value, ''), pending.number LIMIT {_BATCH}",
-            self._prefix,
-            _stamp(now),
-        )
-        for (body,) in rows:
-            pending = msgspec.json.decode(body, type=Pending)
-            with journal.transaction() as sql:
-                won = sql.execute(
-                    "INSERT INTO meta (name, value) VALUES (?, ?) ON CONFLICT (name) "
-                    "DO UPDATE SET value = excluded.value WHERE meta.value <= ? RETURNING name",
-                    (self._prefix + pending.id, _stamp(now + 2 * TIMEOUT_SECONDS), _stamp(now)),
-                ).fetchall()
-            claimed += [pending] * len(won)
-        return claimed
-
-    def _record(self, journal: Journal, owed: list[Pending], sent: list[bool]) -> None:
-        """A failure is tried again after as long as the decision has waited, within bounds."""
-        if not owed:
-            return
-        now = journal.now()
-        with journal.transaction() as sql:
-            for pending, delivered in zip(owed, sent, strict=True):
-                again = now + min(max(now - pending.at, 1), _LONGEST_PAUSE)
-                row = (_stamp(_DELIVERED if delivered else again), self._prefix + pending.id)
-                sql.execute("UPDATE meta SET value = ? WHERE name = ?", row)
-            if len(owed) < _BATCH:
-                sql.execute(
-                    "DELETE FROM meta WHERE name LIKE ? AND NOT EXISTS (SELECT 1 FROM pending "
-                    f"WHERE pending.id = substr(meta.name, {len(self._prefix) + 1}))",
-                    ("webhook/%",),
-                )
 
     async def _post(self, session: aiohttp.ClientSession, pending: Pending, console: str) -> bool:
         """It carries no argument and no text of a model's: those need a token."""

@@ -5,7 +5,7 @@ from typing import Any, Literal
 import msgspec
 
 from rienda.core import prompts
-from rienda.core.events import CallAsked, CallFinished, Decided, Judged, Origin, Undoing
+from rienda.core.events import CallAsked, CallFinished, Charge, Decided, Judged, Origin, Undoing
 from rienda.core.messages import Call, Json, Result
 
 Phase = Literal["new", "asking", "ready", "running", "question", "parked", "unknown", "closed"]
@@ -29,6 +29,13 @@ def spelled(tool: str, arguments: Json | None) -> str:
     return tool + msgspec.json.encode(arguments or {}).decode()
 
 
+class IndexedCall(msgspec.Struct, frozen=True):
+    """A call's line in the journal's index of effects, by which other runs notice a repeat."""
+
+    fingerprint: str
+    status: Literal["waiting", "running", "unknown", "failed", "ended"]
+
+
 class CallState(msgspec.Struct):
     """What the fold knows of a call. `key` names it uniquely in the whole journal."""
 
@@ -37,18 +44,29 @@ class CallState(msgspec.Struct):
     origin: Origin
     proposed_at: float
     cut_off: bool = False
+    after_untrusted: str = ""
+    """The untrusted text that had been read when it was proposed."""
     undoing: Undoing | None = None
     phase: Phase = "new"
     outcome: Outcome | None = None
     judged: Judged | None = None
     decided: Decided | None = None
     edit: Decided | None = None
+    """A person's latest edit. Once it is judged, the latest that changed the call."""
+    judged_edit: Decided | None = None
     settled: Decided | None = None
     finished: CallFinished | None = None
     asked: CallAsked | None = None
     answers: tuple[tuple[Any, str], ...] = ()
     losses: int = 0
+    approved: bool = False
+    """Whether a person approved it as its latest verdict describes it."""
+    asked_at: float | None = None
+    charges: tuple[Charge, ...] = ()
+    """What it reserved as it started."""
     reserved: bool = False
+    indexed: IndexedCall | None = None
+    warning: str = ""
     notice: str = ""
     """What the model is told in place of a result."""
     decided_at: float | None = None
@@ -69,6 +87,15 @@ class CallState(msgspec.Struct):
         return self.judged is None or self.judged.effect == "read"
 
     @property
+    def only_reads(self) -> bool:
+        """A sub-agent's task counts as a read for the gate, but may lead to anything."""
+        return self.is_read and not (self.judged and self.judged.delegate)
+
+    @property
+    def took_effect(self) -> bool:
+        return self.outcome in ("done", "happened")
+
+    @property
     def may_have_acted(self) -> bool:
         nothing = self.outcome == "not_happened" or (self.outcome == "refused" and not self.losses)
         return not self.is_read and self.started_at is not None and not nothing
@@ -83,6 +110,8 @@ class CallState(msgspec.Struct):
         done = self.finished
         if done is None:
             text, error = self.notice, self.outcome != "happened"
+            if self.outcome == "invalid" and self.verdict.untrusted:
+                text = prompts.delimited(text)
         else:
             text, error = done.text[: done.shown or None], bool(done.error)
             if not done.trusted:

@@ -1,13 +1,16 @@
 """Everything that can happen in a run. These classes are the journal's format."""
 
+import functools
+import operator
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from rienda.core.messages import NO_USAGE, Call, Json, Media, Native, Stop, Usage, Value
 from rienda.core.plan import Mark, Plan
 from rienda.core.policy import Effect
+from rienda.core.secrets import Private, Safe
 
 Status = Literal["running", "waiting", "done", "stopped", "failed"]
 Verdict = Literal["allow", "ask", "deny", "suggest", "invalid"]
@@ -16,48 +19,68 @@ Origin = Literal["model", "route", "plan", "undo", "caller"]
 
 
 class Event(Value, frozen=True, tag_field="type", tag=True):
-    """A fact about a run."""
+    """Something that happened in a run. Each kind declares here how it is kept and shown.
+
+    Its fields are searched for secrets before they are shown, unless they are `Safe` or `Private`.
+    """
+
+    stored: ClassVar[bool] = True
+    synced: ClassVar[bool] = False
+    """It must be on disk before anything follows, unless only reads are at stake."""
+    appended_by: ClassVar[Literal["driver", "anyone", "person"]] = "driver"
+    """A person's event may come while the driver is dead, so it proves no working time."""
+    is_fact: ClassVar[bool] = False
+    """It stays true whatever another writer appended meanwhile. The rest are thought out again."""
 
 
 class RunStarted(Event, frozen=True):
-    agent: str
+    appended_by = "anyone"
+
+    agent: Safe[str]
     task: str
-    conversation: str
-    turn: int | None = None
-    """Its place in the conversation. Direct calls share a conversation but take no turns."""
-    after: tuple[str, int] | None = None
+    conversation: Safe[str]
+    turn: Safe[int | None] = None
+    """Its place in the conversation. Direct calls and undos belong to one but take no turns."""
+    after: Safe[tuple[str, int] | None] = None
     """The run, and the last of its events, whose history this one continues."""
     fork: bool = False
     media: tuple[Media, ...] = ()
-    by: str = ""
+    by: Safe[str] = ""
     deps: bool = False
     """Whether its caller gave dependencies, which every later driver must then give too."""
-    source: str = ""
+    source: Safe[str] = ""
     """Where the command line finds the agent again."""
-    instructions: str = ""
+    instructions: Safe[str] = ""
     """A digest of them, for a replay to compare."""
-    parent: str = ""
-    root: str = ""
-    purse: str = ""
-    """Runs with one purse share per-run caps and notice each other's repeats."""
-    untrusted: str = ""
-    standing: tuple[str, ...] = ()
-    """Fingerprints of effects made elsewhere that must not be repeated unasked."""
-    confined: bool = False
-    """It works under a plan that grants it nothing, as a sub-agent or a fork."""
+    parent: Safe[str] = ""
+    root: Safe[str] = ""
+    undoes: Safe[str] = ""
+    """The run whose effects this one reverses."""
+    drops_unread: bool = False
+    """Messages that the last turn's model never read are not passed on to this one."""
     modelless: bool = False
-    ticket: str = ""
+    direct_call_key: Private[str] = field(default="", name="ticket")
     """Identifies a direct call, so that its caller's repeat finds this run."""
-    planning: Literal["never", "auto", "always"] = "never"
-    review_every: int = 0
-    output_schema: Json | None = None
-    secret_texts: tuple[str, ...] = ()
+    planning: Safe[Literal["never", "auto", "always"]] = "never"
+    review_every: Safe[int] = 0
+    output_schema: Safe[Json | None] = None
+
+    # The gate state that it inherits from outside its own history. `GateState` explains each.
+    cap_scope: Safe[str] = field(default="", name="purse")
+    repeat_scope: Safe[str] = ""
+    untrusted: Safe[str] = ""
+    standing: Private[tuple[str, ...]] = ()
+    refused: Private[tuple[tuple[str, str], ...]] = ()
+    confined: bool = False
+    secret_texts: Private[tuple[str, ...]] = ()
 
 
 class Claimed(Event, frozen=True):
     """A driver took the run. Whatever the last one left running is lost."""
 
-    driver: str
+    appended_by = "anyone"
+
+    driver: Safe[str]
 
 
 class Released(Event, frozen=True):
@@ -66,79 +89,125 @@ class Released(Event, frozen=True):
     waiting: bool = True
 
 
+class ClockJumped(Event, frozen=True):
+    """The journal's clock parted from the driver's stopwatch, which gives this working time."""
+
+    is_fact = True
+
+    worked: Safe[float]
+
+
 class Replied(Event, frozen=True):
+    is_fact = True
+
     text: str = ""
     calls: tuple[Call, ...] = ()
-    stop: Stop = "end"
-    usage: Usage = NO_USAGE
-    wasted: Usage = NO_USAGE
-    native: Native | None = None
-    model: str = ""
+    stop: Safe[Stop] = "end"
+    usage: Safe[Usage] = NO_USAGE
+    wasted: Safe[Usage] = NO_USAGE
+    native: Private[Native | None] = None
+    model: Safe[str] = ""
 
 
 class ModelFailed(Event, frozen=True):
-    kind: str
+    is_fact = True
+
+    kind: Safe[str]
     message: str
-    usage: Usage = NO_USAGE
+    usage: Safe[Usage] = NO_USAGE
 
 
 class Undoing(Value, frozen=True):
     """The earlier call that an undo reverses."""
 
-    key: str
-    agent: str
-    tool: str
+    key: Safe[str]
+    agent: Safe[str]
+    tool: Safe[str]
+    through: Safe[tuple[str, ...]] = ()
+    """The sub-agent tools that lead to that agent."""
+    secret: Safe[tuple[str, ...] | None] = None
+    """Which of that call's arguments were secret. None if that was not recorded."""
+    spelled: Private[str] = ""
+    """That call, as the model is reminded of it."""
 
 
 class Proposed(Event, frozen=True):
     """Calls that no model made."""
 
-    origin: Origin
+    appended_by = "anyone"
+
+    origin: Safe[Origin]
     calls: tuple[Call, ...]
     undoing: tuple[Undoing, ...] = ()
-    step: int = 0
+    step: Safe[int] = 0
 
 
 class Charge(Value, frozen=True):
     """An amount to reserve on an account. `before` is what the gate saw spent there."""
 
-    account: str
+    account: Private[str]
     amount: Decimal
-    kind: Literal["day", "run", "count", "once"]
+    kind: Safe[Literal["day", "run", "count", "once"]]
+    """Only format 1 has `once`, which reserves nothing."""
     limit: Decimal | None = None
     before: Decimal = Decimal(0)
+    secret: bool = False
+    """The amount comes from a secret argument, so the charge is never shown."""
 
 
 class Judged(Event, frozen=True):
     """The gate's verdict on a call, with the arguments as validated."""
 
-    call: str
-    tool: str
-    verdict: Verdict
+    is_fact = True
+
+    call: Safe[str]
+    tool: Safe[str]
+    verdict: Safe[Verdict]
     reason: str
     arguments: Json | None = None
-    effect: Effect = "read"
-    definition: str = ""
-    fingerprint: str = ""
+    effect: Safe[Effect] = "read"
+    definition: Safe[str] = ""
+    fingerprint: Private[str] = ""
     idempotent: bool = False
+    repeatable: bool = False
     delegate: bool = False
+    """It hands a task to a sub-agent."""
     charges: tuple[Charge, ...] = ()
-    step: int = 0
+    grounds: Safe[tuple[str, ...]] = ()
+    """A short name for each thing that spoke against the call. An approval answers these."""
+    told: str = ""
+    """What the model is told in place of the reason, if that holds words of unknown origin."""
+    untrusted: bool = False
+    """The model is told the reason, and it may hold an outsider's words."""
+    effects_seen: Safe[int] = 0
+    """The journal's number for the latest identical call at the time."""
+    step: Safe[int] = 0
     """The plan's step that it carries out, from 1."""
     granted: bool = False
     source: bool = False
     """Whether a later step may be bound to its result: it is granted, and its tool is trusted."""
-    by: str = ""
+    by: Safe[str] = ""
     """Whose acceptance of a plan stands for its approval."""
-    expires_in: float | None = None
-    secret: tuple[str, ...] = ()
-    secret_texts: tuple[str, ...] = ()
+    expires_in: Safe[float | None] = None
+    secret: Safe[tuple[str, ...]] = ()
+    secret_texts: Private[tuple[str, ...]] = ()
+
+
+class SecretsNamed(Event, frozen=True):
+    """A sub-agent's call or plan named secrets, which this run's own text may hold too."""
+
+    is_fact = True
+
+    secret_texts: Private[tuple[str, ...]] = ()
 
 
 class Decided(Event, frozen=True):
-    pending: str
-    choice: Choice
-    by: str
+    synced = True
+    appended_by = "person"
+
+    pending: Safe[str]
+    choice: Safe[Choice]
+    by: Safe[str]
     note: str = ""
     value: Any = None
     """Edited arguments, or the answer to a question."""
@@ -146,7 +215,11 @@ class Decided(Event, frozen=True):
 
 
 class CallStarted(Event, frozen=True):
-    call: str
+    synced = True
+
+    call: Safe[str]
+    charges: tuple[Charge, ...] | None = None
+    """What it reserves, if its caps have changed since its verdict."""
 
 
 class Spend(Value, frozen=True):
@@ -157,26 +230,32 @@ class Spend(Value, frozen=True):
 
 
 class CallFinished(Event, frozen=True):
-    call: str
+    appended_by = "anyone"  # A result may come late.
+    is_fact = True
+
+    call: Safe[str]
     text: str = ""
-    error: Literal["", "refused", "failed"] = ""
+    error: Safe[Literal["", "refused", "failed"]] = ""
     """`refused` promises that nothing happened; after `failed`, something may have."""
     trusted: bool = False
     media: tuple[Media, ...] = ()
     structured: Any = None
-    shown: int = 0
+    shown: Safe[int] = 0
     """How many characters the model is shown, if not all."""
-    spend: Spend | None = None
-    secret_texts: tuple[str, ...] = ()
-    """Those of the sub-agent behind the call, whose task may hold them."""
-    standing: tuple[str, ...] = ()
-    """Fingerprints of the effects of a sub-agent that did not finish."""
+
+    # What a sub-agent hands back.
+    spend: Safe[Spend | None] = None
+    secret_texts: Private[tuple[str, ...]] = ()
+    standing: Private[tuple[str, ...]] = ()
+    refused: Private[tuple[tuple[str, str], ...]] = ()
 
 
 class CallLost(Event, frozen=True):
     """Nobody knows how the call ended."""
 
-    call: str
+    is_fact = True
+
+    call: Safe[str]
     reason: str
     retry: bool = True
 
@@ -184,23 +263,40 @@ class CallLost(Event, frozen=True):
 class CallAsked(Event, frozen=True):
     """The tool put a question to the person."""
 
-    call: str
+    is_fact = True
+
+    call: Safe[str]
     text: str
-    schema: Json | None = None
+    schema: Safe[Json | None] = None
     memo: str = ""
 
 
 class CallParked(Event, frozen=True):
     """The sub-agent behind the call waits."""
 
-    call: str
-    spend: Spend
-    secret_texts: tuple[str, ...] = ()
+    is_fact = True
+
+    call: Safe[str]
+    spend: Safe[Spend]
+    secret_texts: Private[tuple[str, ...]] = ()
 
 
 class Steered(Event, frozen=True):
+    appended_by = "person"
+
     text: str
-    by: str = ""
+    by: Safe[str] = ""
+
+
+class UndoReported(Event, frozen=True):
+    """The model is to be told what that undo run had done by its event number `upto`."""
+
+    is_fact = True
+
+    run: Safe[str]
+    upto: Safe[int]
+    text: Private[str] = ""
+    untrusted: Safe[str] = ""
 
 
 class Delivered(Event, frozen=True):
@@ -210,34 +306,44 @@ class Delivered(Event, frozen=True):
 class Noted(Event, frozen=True):
     """The runtime sent a reply back to the model."""
 
-    kind: Literal["fault", "open_steps", "style", "repair"]
+    kind: Safe[Literal["fault", "open_steps", "style", "repair"]]
     text: str
+    untrusted: bool = False
 
 
 class PlanProposed(Event, frozen=True):
+    appended_by = "anyone"
+    is_fact = True
+
     plan: Plan
-    author: Literal["caller", "planner", "model"]
-    definitions: dict[str, str]
-    spelled_out: tuple[int, ...] = ()
+    author: Safe[Literal["caller", "planner", "model"]]
+    definitions: Safe[dict[str, str]]
+    spelled_out: Safe[tuple[int, ...]] = ()
     """The steps whose required arguments are all fixed or bound."""
-    grants: tuple[str, ...] = ()
+    grants: Safe[tuple[str, ...]] = ()
     """What acceptance grants, in words, one line a step."""
     changes: bool = False
     """Whether any step's tool is more than a read."""
     tainted: bool = False
-    usage: Usage = NO_USAGE
-    secret_texts: tuple[str, ...] = ()
+    usage: Safe[Usage] = NO_USAGE
+    secret: Safe[dict[str, tuple[str, ...]] | None] = None
+    """The secret arguments of each tool. None if that was not recorded."""
+    secret_texts: Private[tuple[str, ...]] = ()
 
 
 class PlanFaulted(Event, frozen=True):
+    is_fact = True
+
     text: str
     faults: str
-    usage: Usage = NO_USAGE
+    usage: Safe[Usage] = NO_USAGE
 
 
 class StepMarked(Event, frozen=True):
-    step: int
-    mark: Mark
+    is_fact = True
+
+    step: Safe[int]
+    mark: Safe[Mark]
     note: str = ""
 
 
@@ -249,23 +355,39 @@ class Rewound(Event, frozen=True):
     """The history went back to the last checkpoint, and the model was told this."""
 
     text: str
-    standing: tuple[str, ...] = ()
+    standing: Private[tuple[str, ...]] = ()
 
 
 class Compacted(Event, frozen=True):
     """The first `upto` messages had their results masked, or gave way to a summary."""
 
-    upto: int
+    is_fact = True
+
+    upto: Safe[int]
     summary: str | None = None
-    usage: Usage = NO_USAGE
+    usage: Safe[Usage] = NO_USAGE
+
+
+class MessagesCut(Event, frozen=True):
+    """Messages of more tokens than this were cut short, since no request could carry them."""
+
+    is_fact = True
+
+    above: Safe[int]
 
 
 class CancelAsked(Event, frozen=True):
-    by: str = ""
+    synced = True
+    appended_by = "person"
+
+    by: Safe[str] = ""
 
 
 class RunEnded(Event, frozen=True):
-    status: Literal["done", "stopped", "failed"]
+    synced = True
+    appended_by = "anyone"
+
+    status: Safe[Literal["done", "stopped", "failed"]]
     reason: str = ""
     output: str = ""
     final: bool = True
@@ -275,47 +397,53 @@ class RunEnded(Event, frozen=True):
 class Collected(Event, frozen=True):
     """The caller of a direct call got its outcome."""
 
+    appended_by = "anyone"
+
 
 class Pruned(Event, frozen=True):
     """An operator deleted old runs. Each is listed with its last sequence number and hash."""
 
-    heads: dict[str, tuple[int, str]]
-    by: str = ""
+    appended_by = "anyone"
+
+    heads: Safe[dict[str, tuple[int, str]]]
+    by: Safe[str] = ""
 
 
 class TextDelta(Event, frozen=True):
-    """A piece of a reply as it streams. Never stored."""
+    """A piece of a reply as it streams."""
+
+    stored = False
 
     text: str
 
 
 class Progress(Event, frozen=True):
-    """A line from a running tool. Never stored."""
+    """A line from a running tool."""
 
-    call: str
+    stored = False
+
+    call: Safe[str]
     text: str
 
 
 class Briefing(Event, frozen=True):
     """Tells an agent's watchers, who may have missed a run's start, what is now being driven.
 
-    `calls` are the verdicts on its open calls. Never stored.
+    `calls` are the verdicts on its open calls.
     """
 
-    agent: str
+    stored = False
+
+    agent: Safe[str]
     task: str
-    conversation: str
-    parent: str
-    model: str
+    conversation: Safe[str]
+    parent: Safe[str]
+    model: Safe[str]
     calls: tuple[Judged, ...]
 
 
-Stored = (
-    RunStarted | Claimed | Released | Replied | ModelFailed | Proposed | Judged | Decided
-    | CallStarted | CallFinished | CallLost | CallAsked | CallParked | Steered | Delivered | Noted
-    | PlanProposed | PlanFaulted | StepMarked | ReviewAsked | Rewound | Compacted | CancelAsked
-    | RunEnded | Collected | Pruned
-)  # fmt: skip
+Stored: Any = functools.reduce(operator.or_, [k for k in Event.__subclasses__() if k.stored])
+"""The union of the kinds that the journal holds."""
 
 
 class Entry(Struct, frozen=True):

@@ -9,8 +9,10 @@ from typing import Any
 from rienda.core import events as e
 from rienda.core import fold_calls, fold_plans, prompts
 from rienda.core.calls import spelled
+from rienda.core.history import cut_text
+from rienda.core.inheritance import opening_state
 from rienda.core.messages import Assistant, User
-from rienda.core.pending import CHOICES
+from rienda.core.pending import KINDS
 from rienda.core.state import State
 from rienda.errors import IllegalEvent
 
@@ -24,29 +26,39 @@ def apply(state: State, event: e.Event, at: float) -> None:
     try:
         if (kind is e.RunStarted) != (seq == 0):
             raise IllegalEvent("a run starts once, with its first event")
-        if not driven and kind not in _UNDRIVEN:
+        if not driven and kind.appended_by == "driver":
             raise IllegalEvent(f"the run is {state.status} and has no driver")
         state.seq, state.at = seq + 1, at
         _HANDLERS[kind](state, event)
     except IllegalEvent as error:
         state.seq, state.at = seq, before
         raise IllegalEvent(f"{kind.__name__} refused in run {state.id}: {error}") from None
-    if kind is e.Claimed:
+    if kind is e.Claimed or kind is e.ClockJumped:
         state.clock = at
-    elif driven and kind not in (e.Decided, e.Steered, e.CancelAsked):  # Its driver may be dead.
+    elif driven and kind.appended_by != "person":
         state.worked, state.clock = state.worked + max(0.0, at - state.clock), at
+
+
+def must_sync(state: State, event: e.Event) -> bool:
+    """Whether a folded event must reach the disk. A read can safely be lost, and made again."""
+    if isinstance(event, e.CallStarted):
+        return not state.history.calls[event.call].is_read
+    if isinstance(event, e.RunEnded) and state.started.modelless:
+        return not state.calls or not all(call.is_read for call in state.calls)
+    return event.synced
 
 
 def _started(state: State, event: e.RunStarted) -> None:
     history = state.history
     state.started, state.started_at = event, state.at
-    history.standing.update(event.standing)
-    history.secrets.update(event.secret_texts)
+    state.gate = opening_state(state.id, event, state.gate)
     state.words = [event.task]
-    history.untrusted = history.untrusted or event.untrusted or "an attachment" * bool(event.media)
+    if event.drops_unread:
+        history.drop_unread()
     if not event.fork:
-        _deliver(state)
-        history.add(User(event.task, event.media))
+        history.deliver()
+        history.task = User(event.task, event.media)
+        history.add(history.task)
         history.words.append(event.task)
     if event.planning == "always":
         state.planner = []
@@ -59,7 +71,7 @@ def _claimed(state: State, event: e.Claimed) -> None:
         raise IllegalEvent(f"the run is {state.status}")
     if state.ended:
         state.ended = state.ending = state.failure = None
-        state.overflows, state.overflowed = 0, False
+        state.overflows, state.overflowed, state.reopened = 0, False, True
     state.driver, state.status, state.due = event.driver, "running", True
     fold_calls.recover(state)
 
@@ -67,7 +79,11 @@ def _claimed(state: State, event: e.Claimed) -> None:
 def _released(state: State, event: e.Released) -> None:
     state.driver, state.due = "", not event.waiting
     if event.waiting:
-        state.status, state.ticket = "waiting", state.started.ticket
+        state.status, state.direct_call_key = "waiting", state.started.direct_call_key
+
+
+def _clock_jumped(state: State, event: e.ClockJumped) -> None:
+    state.worked = event.worked
 
 
 def _replied(state: State, event: e.Replied) -> None:
@@ -103,25 +119,33 @@ def _noted(state: State, event: e.Noted) -> None:
     state.noted.add(event.kind)
     state.answer = state.fault = None
     state.history.add(User(event.text))
+    if event.untrusted:
+        state.gate.saw_untrusted("the check of the answer")
 
 
 def _steered(state: State, event: e.Steered) -> None:
     if state.ended:
         raise IllegalEvent(f"the run is {state.status}: start a new run in its conversation")
     state.words.append(event.text)
+    state.gate.authors.add(event.by.casefold())
     state.history.words.append(event.text)
     state.history.inbox.append(event.text)
+    state.history.unread_steers += 1
 
 
-def _deliver(state: State) -> None:
-    for text in state.history.inbox:
-        state.history.add(User(text))
-    state.history.inbox = []
+def _undo_reported(state: State, event: e.UndoReported) -> None:
+    state.history.undos_reported[event.run] = event.upto
+    state.history.news.append(event.text)
+    state.gate.saw_untrusted(event.untrusted)
+
+
+def _secrets_named(state: State, event: e.SecretsNamed) -> None:
+    state.gate.secrets.update(event.secret_texts)
 
 
 def _delivered(state: State, event: e.Delivered) -> None:
     fold_calls.expect_new(state, ())
-    _deliver(state)
+    state.history.deliver()
     state.answer = state.fault = None
     state.noted -= {"style", "repair"}
     state.stale_steps = 0
@@ -135,22 +159,30 @@ def _compacted(state: State, event: e.Compacted) -> None:
     if event.summary is None:
         history.mask(event.upto)
         return
-    summary = prompts.delimited(event.summary) if history.untrusted else event.summary
+    summary = prompts.delimited(event.summary) if state.gate.untrusted else event.summary
     parts = [*state.words, prompts.SUMMARY.format(summary=summary)]
     if made := [
         spelled(c.tool, c.verdict.arguments)[:200] for c in state.calls if c.may_have_acted
     ]:
         parts.append(prompts.EFFECTS.format(calls="\n".join(made[-20:])))
-    if state.contract:
-        parts.append(prompts.PLAN_STATE.format(checklist=state.contract.checklist()))
+    if plan := state.gate.plan:
+        parts.append(prompts.PLAN_STATE.format(checklist=plan.checklist()))
     history.summarise(event.upto, "\n\n".join(parts))
+
+
+def _messages_cut(state: State, event: e.MessagesCut) -> None:
+    fold_calls.expect_new(state, ())
+    state.overflowed = False
+    state.history.cut(event.above)
+    state.words[1:] = [cut_text(text, event.above) for text in state.words[1:]]
 
 
 def _decided(state: State, event: e.Decided) -> None:
     pending = state.pending.get(event.pending)
     if pending is None:
         raise IllegalEvent(f"{event.pending} is not pending")
-    if event.choice not in CHOICES[pending.kind]:
+    expiring = event.choice == "expire" and pending.expires_at is not None
+    if event.choice not in KINDS[pending.kind].choices and not expiring:
         raise IllegalEvent(f"a pending {pending.kind} cannot be met with {event.choice!r}")
     if event.choice == "approve" and pending.expires_at and state.at > pending.expires_at:
         raise IllegalEvent(f"{event.pending} has expired, which means no")
@@ -185,19 +217,23 @@ def _ended(state: State, event: e.RunEnded) -> None:
 
 
 def _collected(state: State, event: e.Collected) -> None:
-    state.ticket = ""
+    state.direct_call_key = ""
 
 
 _HANDLERS: dict[type, Callable[[State, Any], None]] = {
     e.RunStarted: _started,
     e.Claimed: _claimed,
     e.Released: _released,
+    e.ClockJumped: _clock_jumped,
     e.Replied: _replied,
     e.ModelFailed: _model_failed,
     e.Noted: _noted,
     e.Steered: _steered,
+    e.UndoReported: _undo_reported,
+    e.SecretsNamed: _secrets_named,
     e.Delivered: _delivered,
     e.Compacted: _compacted,
+    e.MessagesCut: _messages_cut,
     e.Decided: _decided,
     e.CancelAsked: _cancel_asked,
     e.RunEnded: _ended,
@@ -216,7 +252,3 @@ _HANDLERS: dict[type, Callable[[State, Any], None]] = {
     e.ReviewAsked: fold_plans.review_asked,
     e.Rewound: fold_plans.rewound,
 }
-_UNDRIVEN = {
-    e.RunStarted, e.Claimed, e.Decided, e.Steered, e.CancelAsked, e.RunEnded, e.CallFinished,
-    e.Collected, e.Pruned, e.Proposed, e.PlanProposed,
-}  # fmt: skip

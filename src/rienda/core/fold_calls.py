@@ -11,7 +11,9 @@ from msgspec.structs import replace
 from rienda.core import events as e
 from rienda.core import prompts
 from rienda.core.calls import MAX_LOSSES, CallState, Outcome, Phase
+from rienda.core.effect_status import IndexChange, index_line, warning_about
 from rienda.core.messages import Assistant, Call
+from rienda.core.secrets import redacted, secret_texts
 from rienda.core.state import State
 from rienda.errors import IllegalEvent
 
@@ -19,6 +21,10 @@ _REFUSALS: dict[e.Verdict, tuple[Outcome, str]] = {
     "deny": ("denied", prompts.DENIED),
     "invalid": ("invalid", prompts.INVALID),
     "suggest": ("suggested", prompts.SUGGESTED),
+}
+_OUTCOME_BY_GROUNDS: dict[tuple[str, ...], Outcome] = {
+    ("expiry",): "expired",
+    ("steer",): "cancelled",
 }
 
 
@@ -42,8 +48,9 @@ def open_turn(state: State, calls: Sequence[Call], origin: e.Origin, cut_off: bo
     for call in calls:
         # The time keeps keys apart where a user gives runs in two journals the same id.
         key = f"{state.id}-{call.id}-{round(state.started_at * 1e6):x}"
-        opened = CallState(call, key, origin, state.at, cut_off)
-        state.history.calls[call.id] = opened
+        opened = CallState(call, key, origin, state.at, cut_off, state.gate.untrusted)
+        state.history.calls[call.id] = state.open_calls[call.id] = opened
+        state.unjudged[call.id] = opened
         state.calls.append(opened)
         state.turn.append(opened)
 
@@ -64,26 +71,33 @@ def judged(state: State, event: e.Judged) -> None:
     if call.started_at is not None:
         raise IllegalEvent(f"call {event.call} has already started")
     _give_back_grant(state, call)
-    if call.phase == "new" and call.judged and call.judged.fingerprint == event.fingerprint:
-        call.edit = None  # The edit changed nothing, or was invalid.
-    call.judged = event
-    state.history.secrets.update(event.secret_texts)
+    after_edit = call.phase == "new" and call.judged is not None
+    call.approved = after_edit and event.verdict == "allow"
+    if after_edit and call.verdict.fingerprint == event.fingerprint:
+        call.edit = call.judged_edit  # This edit changed nothing, or was invalid.
+    call.judged, call.judged_edit = event, call.edit
+    state.unjudged.pop(event.call, None)
+    state.gate.secrets.update(event.secret_texts)
+    if event.untrusted:
+        state.gate.saw_untrusted(f"the check of the arguments of {event.tool}")
     if event.verdict in _REFUSALS:
         outcome, notice = _REFUSALS[event.verdict]
-        _close(state, call, outcome, notice.format(reason=event.reason))
+        outcome = _OUTCOME_BY_GROUNDS.get(event.grounds, outcome)
+        _close(state, call, outcome, notice.format(reason=event.told or event.reason))
         return
-    if state.contract and event.step:
-        state.contract.progress[event.step - 1].calls.append(event.call)
+    if state.gate.plan and event.step:
+        state.gate.plan.progress[event.step - 1].calls.append(event.call)
     if event.verdict == "allow":
         call.phase = "ready"
-        return
-    call.phase, call.decided = "asking", None
-    expires_at = event.expires_in and state.at + event.expires_in
-    state.ask("call", event.reason, call, charges=event.charges, expires_at=expires_at)
+    else:
+        call.phase, call.decided, call.asked_at = "asking", None, state.at
+        expires_at = event.expires_in and state.at + event.expires_in
+        state.ask("call", event.reason, call, charges=event.charges, expires_at=expires_at)
+    _publish(state, call)
 
 
 def _give_back_grant(state: State, call: CallState) -> None:
-    for progress in state.contract.progress if state.contract else ():
+    for progress in state.gate.plan.progress if state.gate.plan and call.judged else ():
         if call.call.id in progress.calls:
             progress.calls.remove(call.call.id)
 
@@ -93,32 +107,37 @@ def started(state: State, event: e.CallStarted) -> None:
     if state.ending:
         raise IllegalEvent("the run is ending")
     call.phase = "running"
-    if not call.is_read:
-        state.ticket = state.started.ticket
+    if not call.only_reads:
+        state.direct_call_key = state.started.direct_call_key
+        state.history.runs_that_acted.add(state.id)
     if call.started_at is None:
         call.started_at = state.at
-        if call.verdict.charges:
+        charges = call.verdict.charges if event.charges is None else event.charges
+        call.charges = tuple(each for each in charges if each.kind != "once")
+        if call.charges:
             call.reserved = True
-            state.ledger_changes.append((call.key, call.verdict.charges))
+            state.ledger_changes.append((call.key, call.charges))
+        _publish(state, call, starting=True)
 
 
 def finished(state: State, event: e.CallFinished) -> None:
     call = state.history.calls.get(event.call)
     if call is None or not call.awaits_result:
         raise IllegalEvent(f"call {event.call} has not started, or already has its result")
-    history, judged = state.history, call.verdict
+    gate, judged = state.gate, call.verdict
     if event.error == "refused" and call.phase != "running" and call.losses == 1:
-        call.losses = 0  # The one attempt that was lost has now spoken for itself.
+        call.losses = 0  # A late result settles the unknown outcome.
     call.finished = event
-    history.offloaded |= bool(event.shown)
+    state.history.offloaded |= bool(event.shown)
     if not event.trusted:
-        history.untrusted = history.untrusted or f"the result of {judged.tool}"
+        gate.saw_untrusted(f"the result of {judged.tool}")
     if event.spend:
         state.delegated[event.call] = event.spend
-        history.secrets.update(event.secret_texts)
-        history.standing.update(event.standing)
-    if state.contract and judged.step and not event.error:
-        for progress in state.contract.progress:
+        gate.secrets.update(event.secret_texts)
+        gate.standing.update(event.standing)
+        gate.refused.update(event.refused)
+    if gate.plan and judged.step and not event.error:
+        for progress in gate.plan.progress:
             if event.call in progress.calls:
                 progress.results.append((event.text, judged.source))
     if call.phase != "running":
@@ -143,6 +162,7 @@ def _lose(state: State, call: CallState, reason: str, retry: bool = True) -> Non
     else:
         call.phase = "unknown"
         state.ask("unknown", f"{reason}, so it may or may not have taken effect", call)
+        _publish(state, call)
 
 
 def asked(state: State, event: e.CallAsked) -> None:
@@ -154,12 +174,12 @@ def asked(state: State, event: e.CallAsked) -> None:
 def parked(state: State, event: e.CallParked) -> None:
     _call(state, event.call, "running").phase = "parked"
     state.delegated[event.call] = event.spend
-    state.history.secrets.update(event.secret_texts)
+    state.gate.secrets.update(event.secret_texts)
 
 
 def recover(state: State) -> None:
     """A new driver has the run: sub-agents go on, and what was running is lost."""
-    for call in list(state.turn):
+    for call in [each for each in state.open_calls.values() if each.started_at is not None]:
         if call.phase == "running":
             _lose(state, call, "the process that made this call stopped before its result came")
         elif call.phase == "parked":
@@ -168,11 +188,13 @@ def recover(state: State) -> None:
 
 def abandon(state: State) -> None:
     """The run has ended: every open call gets a result, so that the conversation can go on."""
-    for call in [call for call in state.turn if call.phase != "closed"]:
+    for call in list(state.open_calls.values()):
         if not call.may_have_acted:
-            _close(state, call, "cancelled", prompts.CANCELLED)
+            handed_over = call.started_at is not None and not call.only_reads
+            notice = prompts.CANCELLED_MIDWAY if handed_over else prompts.CANCELLED
+            _close(state, call, "cancelled", notice)
             continue
-        state.history.standing.add(call.verdict.fingerprint)
+        state.gate.standing.add(call.verdict.fingerprint)
         state.withdraw(call)
         reason = "the run ended during this call, so it may or may not have taken effect"
         state.ask("unknown", reason, call)
@@ -180,7 +202,8 @@ def abandon(state: State) -> None:
 
 
 def decided(state: State, call: CallState, event: e.Decided) -> None:
-    words = {"by": event.by, "note": f": {event.note}" * bool(event.note)}
+    words = {"by": event.by, "note": f": {event.note}" if event.note else ""}
+    gate = state.gate
     if event.choice == "happened" or event.choice == "not_happened":
         call.settled = event
         notice = prompts.HAPPENED if event.choice == "happened" else prompts.NOT_HAPPENED
@@ -191,34 +214,56 @@ def decided(state: State, call: CallState, event: e.Decided) -> None:
     elif event.choice == "approve":
         call.decided, call.decided_at = event, state.at
         if event.value is None:
-            call.phase = "ready"
+            call.phase, call.approved = "ready", True
         else:
             call.phase, call.edit = "new", event
+            state.unjudged[call.call.id] = state.edits[event.pending] = call
+            gate.secrets.update(secret_texts(event.value, call.verdict.secret))
     else:
         call.decided, call.decided_at = event, state.at
         expired = event.choice == "expire"
-        state.refused[call.verdict.fingerprint] = (
+        gate.refused[call.verdict.fingerprint] = (
             "nobody approved this same call in time"
             if expired
             else "{by} has already refused this same call{note}".format(**words)
         )
-        state.refusals[call.tool] = state.refusals.get(call.tool, 0) + 1
+        gate.refusals[call.tool] = gate.refusals.get(call.tool, 0) + 1
         notice = prompts.EXPIRED if expired else prompts.REJECTED.format(**words)
         _close(state, call, "expired" if expired else "rejected", notice)
 
 
 def _close(state: State, call: CallState, outcome: Outcome, notice: str = "") -> None:
-    told = call.phase == "closed" and not any(call is each for each in state.turn)
+    already_told = call.phase == "closed" and not any(call is each for each in state.turn)
     call.phase, call.outcome, call.notice, call.finished_at = "closed", outcome, notice, state.at
-    if call.judged and call.judged.charges:
+    state.open_calls.pop(call.call.id, None)
+    state.unjudged.pop(call.call.id, None)
+    if call.charges:
         _balance(state, call)
-    if state.contract and not call.may_have_acted and outcome != "done":
+    _publish(state, call)
+    if not call.may_have_acted and outcome != "done":
         _give_back_grant(state, call)
-    if told:
+    if already_told:
         update = {"call": call.call.id, "tool": call.tool, "result": call.result().text}
-        state.history.inbox.append(prompts.LATE.format(**update))
-    elif all(each.phase == "closed" for each in state.turn):
+        state.history.news.append(prompts.LATE.format(**update))
+    elif not state.open_calls:
         _close_turn(state)
+
+
+def _publish(state: State, call: CallState, starting: bool = False) -> None:
+    """Bring the index of effects and the run's warnings up to date with the call."""
+    if call.only_reads:
+        return
+    line, judged = index_line(call), call.verdict
+    answers_failure = starting and "failure" in judged.grounds
+    if line != call.indexed or answers_failure:
+        seen = judged.effects_seen if starting and line else None
+        change = IndexChange(call.key, call.tool, call.indexed, line, seen, answers_failure)
+        state.index_changes.append(change)
+        call.indexed = line
+    if (warning := warning_about(call)) != call.warning:
+        state.warning_counts.subtract(filter(None, [call.warning]))
+        state.warning_counts.update(filter(None, [warning]))
+        call.warning = warning
 
 
 def _balance(state: State, call: CallState) -> None:
@@ -226,16 +271,15 @@ def _balance(state: State, call: CallState) -> None:
     free = call.outcome == "not_happened" or (call.outcome == "refused" and not call.losses)
     if call.reserved and free:
         state.ledger_changes.append((call.key, ()))
-    elif not call.reserved and not free and call.started_at is not None:
-        spent = (replace(each, limit=None) for each in call.verdict.charges if each.kind != "once")
-        state.ledger_changes.append((call.key, tuple(spent)))
-    call.reserved = not free and call.started_at is not None
+    elif not call.reserved and not free:
+        spent = tuple(replace(each, limit=None) for each in call.charges)
+        state.ledger_changes.append((call.key, spent))
+    call.reserved = not free
 
 
 def _close_turn(state: State) -> None:
     turn, state.turn = state.turn, []
-    results = [call.result() for call in turn]
-    for result in results:
+    for result in [call.result() for call in turn]:
         state.history.add(result)
     first = turn[0]
     if first.origin == "plan":
@@ -253,16 +297,24 @@ def _close_turn(state: State) -> None:
 
 
 def _flow_advances(state: State, call: CallState) -> None:
-    contract = state.contract
-    assert contract is not None
-    number = contract.open_steps[0]
-    succeeded = call.outcome in ("done", "happened")
-    contract.progress[number - 1].mark = "done" if succeeded else "failed"
+    plan = state.gate.plan
+    assert plan is not None
+    number = plan.open_steps[0]
+    steered = call.judged is not None and call.judged.grounds == ("steer",)
+    if not steered:
+        plan.progress[number - 1].mark = "done" if call.took_effect else "failed"
     state.stretch += 1
-    if state.started.modelless:
-        if not succeeded and not state.ending:
-            cause = call.finished.text[:500] if call.finished else call.notice
-            state.ending = e.RunEnded("stopped", f"step {number} ({call.tool}) failed. {cause}")
-    elif not succeeded:
-        contract.automatic = False
-        state.history.inbox.append(prompts.PLAN_STATE.format(checklist=contract.checklist()))
+    if call.took_effect:
+        return
+    if not state.started.modelless:
+        plan.automatic = False
+        state.history.inbox.append(prompts.PLAN_STATE.format(checklist=plan.checklist()))
+    elif steered and not state.ending:
+        reason = (
+            f"a message came before step {number} ({call.tool}), and no model is there to read it"
+        )
+        state.ending = e.RunEnded("stopped", reason)
+    elif not state.ending:
+        cause = call.finished.text if call.finished else call.notice
+        cause = redacted(cause, state.gate.secrets)[:500]
+        state.ending = e.RunEnded("stopped", f"step {number} ({call.tool}) failed. {cause}")

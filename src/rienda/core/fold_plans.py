@@ -3,10 +3,10 @@
 import msgspec
 
 from rienda.core import events as e
-from rienda.core import prompts
-from rienda.core.calls import spelled
+from rienda.core import prompts, shown
 from rienda.core.messages import Assistant, Usage, User
 from rienda.core.plan import AcceptedPlan
+from rienda.core.secrets import redacted
 from rienda.core.state import State
 from rienda.errors import IllegalEvent
 
@@ -15,7 +15,7 @@ def proposed(state: State, event: e.PlanProposed) -> None:
     if state.ended or any(each.kind == "plan" for each in state.pending.values()):
         raise IllegalEvent("the run has ended, or another plan awaits review")
     state.proposal = event
-    state.history.secrets.update(event.secret_texts)
+    state.gate.secrets.update(event.secret_texts)
     if event.author == "caller":
         _accept(state, event, person="", note="")
         return
@@ -49,7 +49,7 @@ def plan_decided(state: State, event: e.Decided) -> None:
             raise IllegalEvent("a plan written after untrusted text needs a person")
         _accept(state, proposal, "" if event.code else event.by, event.note)
     elif event.choice == "reject":
-        note = f": {event.note}" * bool(event.note)
+        note = f": {event.note}" if event.note else ""
         state.ending = e.RunEnded("stopped", f"{event.by} refused the plan{note}")
     else:
         note = event.note or str(event.value)
@@ -64,30 +64,30 @@ def plan_decided(state: State, event: e.Decided) -> None:
 
 
 def _accept(state: State, proposal: e.PlanProposed, person: str, note: str) -> None:
-    contract = AcceptedPlan(proposal.plan, proposal.definitions, person, proposal.spelled_out)
-    state.contract, state.planner = contract, None
+    plan = AcceptedPlan(proposal.plan, proposal.definitions, proposal.spelled_out, person, state.at)
+    state.gate.plan, state.accepted, state.planner = plan, proposal, None
     state.noted.discard("open_steps")
-    if contract.automatic and not note:
+    if plan.automatic and not note:
         return
-    contract.automatic = False
+    plan.automatic = False
     state.history.inbox.append(
         prompts.PLAN_ACCEPTED.format(
-            note=f" It was accepted with this note: {note}" * bool(note),
+            note=f" It was accepted with this note: {note}" if note else "",
             goal=proposal.plan.goal,
-            checklist=contract.checklist(),
+            checklist=plan.checklist(),
         )
     )
 
 
 def marked(state: State, event: e.StepMarked) -> None:
-    if not state.contract or not 1 <= event.step <= len(state.contract.progress):
+    if not state.gate.plan or not 1 <= event.step <= len(state.gate.plan.progress):
         raise IllegalEvent(f"the accepted plan has no step {event.step}")
-    progress = state.contract.progress[event.step - 1]
+    progress = state.gate.plan.progress[event.step - 1]
     progress.mark, progress.note = event.mark, event.note
 
 
 def checkpoint(state: State) -> None:
-    marks = [each.mark for each in state.contract.progress] if state.contract else []
+    marks = [each.mark for each in state.gate.plan.progress] if state.gate.plan else []
     state.checkpoint = (list(state.history.messages), len(state.calls), marks)
     state.stretch = 0
 
@@ -95,13 +95,9 @@ def checkpoint(state: State) -> None:
 def review_asked(state: State, event: e.ReviewAsked) -> None:
     if state.turn or state.pending:
         raise IllegalEvent("calls or decisions are still open")
-    details = [
-        f"{spelled(call.tool, call.verdict.arguments)} → {call.outcome}: "
-        + (call.finished.text if call.finished else call.notice)[:500]
-        for call in state.calls[state.checkpoint[1] :]
-    ]
+    details = [shown.call_line(state, call) for call in state.calls[state.checkpoint[1] :]]
     if state.answer is not None:
-        details.append(f"answer: {state.answer}")
+        details.append(f"answer: {redacted(state.answer, state.gate.secrets)}")
     state.ask("review", f"{state.stretch} steps await review", details=tuple(details))
 
 
@@ -117,13 +113,14 @@ def rewound(state: State, event: e.Rewound) -> None:
         raise IllegalEvent("no stretch was sent back, or its undos are still open")
     messages, _, marks = state.checkpoint
     parts = [*state.words[1:], event.text]  # What the user added meanwhile still holds.
-    if contract := state.contract:
-        for index, progress in enumerate(contract.progress):
-            progress.mark = marks[index] if len(marks) == len(contract.progress) else "open"
-        contract.automatic = False
-        parts.append(prompts.PLAN_STATE.format(checklist=contract.checklist()))
+    if plan := state.gate.plan:
+        for index, progress in enumerate(plan.progress):
+            progress.mark = marks[index] if len(marks) == len(plan.progress) else "open"
+        plan.automatic = False
+        parts.append(prompts.PLAN_STATE.format(checklist=plan.checklist()))
     state.history.rewrite([*messages, User("\n\n".join(parts))])
-    state.history.standing.update(event.standing)
+    state.history.undos_reported.clear()  # The news of them may have been in that stretch.
+    state.gate.standing.update(event.standing)
     state.sent_back = state.answer = None
     state.seen, state.stale_steps, state.noted = set(), 0, set()
     if state.started.modelless:

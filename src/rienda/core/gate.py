@@ -1,135 +1,212 @@
-"""The gate: whether a validated call runs, waits for a person, or is refused.
+"""The gate: whether a call runs, waits for a person, or is refused. Every verdict is made here.
 
-In order: the user's rules, hard caps, autonomy, trust. The strictest verdict wins.
+A call is judged when it is proposed or edited, and again as it starts. The checks are the user's
+rules, the caps, repeats, autonomy and trust, and the strictest of them wins.
 """
 
-import hashlib
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
-from rienda.core import caps
-from rienda.core.calls import CallState
-from rienda.core.events import Charge, Verdict
+from rienda.core import caps, prompts, repeats, rules
+from rienda.core.arguments import listed_faults
+from rienda.core.case import Case, Denial, Objection
+from rienda.core.events import CallLost, CallStarted, Charge, Judged
 from rienda.core.messages import Json
-from rienda.core.plan import Match
-from rienda.core.policy import Effect, Policy
-from rienda.core.state import State
+from rienda.core.plan import NO_MATCH, Match
+from rienda.core.policy import Policy
+from rienda.core.secrets import redacted, secret_texts
+from rienda.core.subject import Subject, secret_names
+from rienda.core.validation import Validated, validated, values_for
+from rienda.errors import InvalidArguments, nearest
+from rienda.text import storable
 
 MAX_REFUSALS = 3
+Values = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Deny:
-    """A rule's verdict that the call must not run."""
-
-    reason: str
-
-
-@dataclass(frozen=True)
-class Ask:
-    """A rule's verdict that a person must approve the call."""
-
-    reason: str
+class Judgement(NamedTuple):
+    event: Judged
+    values: Values | None = None
+    """For a call that may run, what its tool is to get."""
 
 
-@dataclass(frozen=True, slots=True)
-class ToolCall:
-    """A validated call, as a rule sees it."""
+class Clearance(NamedTuple):
+    """The call may start: with this event, and these values for its tool."""
 
-    tool: str
-    arguments: Mapping[str, Any]
-    effect: Effect
-
-
-Rule = Callable[[ToolCall, Any], Deny | Ask | bool | None]
-"""A function of the call and the run. None or True means no objection; False denies."""
-
-
-@dataclass(frozen=True, slots=True)
-class Authority:
-    """One agent's say over a call. A sub-agent's calls answer to each agent above it too."""
-
-    agent: str
-    policy: Policy | None
-    rules: Sequence[Rule] = ()
-    run: Any = None
+    event: CallStarted
+    values: Values
 
 
 @dataclass(slots=True)
-class Case:
-    """All that the gate weighs besides the run's state."""
-
-    call: CallState
-    proposal: ToolCall
-    arguments: Json
-    fingerprint: str
-    authorities: Sequence[Authority]
-    match: Match
-    spent: Callable[[Charge], Decimal]
+class _Findings:
+    objections: list[Objection]
+    charges: tuple[Charge, ...]
+    effects_seen: int
 
 
-@dataclass(slots=True)
-class Ruling:
-    verdict: Verdict
-    reason: str
-    charges: tuple[Charge, ...] = ()
-    by: str = ""
-    repeat: bool = False
-
-
-class _Refusal(Exception):
-    def __init__(self, reason: str, *charges: Charge) -> None:
-        super().__init__(reason)
-        self.charges = charges
-
-
-def fingerprint(tool: str, arguments: Json) -> str:
-    """Equal for equal calls, whatever the order of keys or the spelling of a whole number."""
-    text = msgspec.json.encode([tool, _whole(arguments)], order="sorted")
-    return hashlib.sha256(text).hexdigest()[:32]
-
-
-def _whole(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _whole(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_whole(each) for each in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-def judge(case: Case, state: State) -> Ruling:
-    policies = [(each.agent, each.policy) for each in case.authorities if each.policy]
+def judge(case: Case) -> Judgement:
+    """The verdict on a call that has been proposed or edited."""
+    call, tool = case.call, case.tool
     try:
-        _check_refusals(case, state)
-        asks = [*_rules(case, policies)]
-        charges, repeats = _caps(case, state, policies, asks)
-    except _Refusal as refusal:
-        return Ruling("deny", str(refusal), refusal.charges)
-    if any(policy.level == "suggest" for _, policy in policies):
-        return Ruling("suggest", "it is declared autonomy='suggest'")
-    asks += (_why(policy) for _, policy in policies if policy.level == "approve")
-    if case.proposal.effect != "read" and not case.match.granted:
-        if state.under_plan and not case.match.step and case.call.origin != "undo":
-            asks.append("it is not in the accepted plan")
-        if state.history.untrusted and not all(policy.trust_exempt for _, policy in policies):
-            asks.append(
-                f"the agent has read untrusted text ({state.history.untrusted}), which may have "
+        if case.request.fault:
+            raise case.request.fault
+        if tool is None:
+            hint = nearest(case.request.tool, case.catalogue)
+            raise InvalidArguments(f"there is no tool {case.request.tool[:100]!r}. {hint}"[:-1])
+        subject = Subject.of(case, tool, validated(tool, case.request.given))
+    except InvalidArguments as error:
+        return Judgement(_invalid(case, error))
+    match = _place_in_plan(subject)
+    event = _described(subject, match)
+    try:
+        if not call.edit:
+            _check_refusals(subject)
+            _check_steer(subject)
+        found = _findings(subject, match, alongside=None)
+    except Denial as denial:
+        return Judgement(_denied(event, denial))
+    if call.edit and call.phase == "new":
+        event = _after_edit(subject, event, found)
+    else:
+        event = _verdict(subject, event, found, _beyond_plan(found.objections, match), match)
+    if event.verdict != "allow":
+        return Judgement(event)
+    if event.effect == "read" and not event.grounds:
+        event = replace(event, fingerprint="")  # Nothing will look for it, so it is not stored.
+    values: Values | None = subject.valid.values
+    if _runs_user_code(case):  # It may have changed them.
+        values = values_for(tool, case.request.given, subject.valid.arguments)
+    return Judgement(event, values)
+
+
+def check_start(
+    case: Case, kept: Values | None, alongside: Sequence[Charge] = ()
+) -> Clearance | Judged | CallLost:
+    """Judge a call again as it starts, or as it is tried again, by today's declarations.
+
+    `kept` are the values from its verdict, if this process has them. `alongside` are the charges of
+    calls that start with it.
+    """
+    call, tool, judged = case.call, case.tool, case.call.verdict
+    if tool is None or tool.definition != judged.definition:
+        return _changed(case)
+    arguments, given = judged.arguments or {}, case.request.given
+    values = values_for(tool, given, arguments) if kept is None else kept
+    for_checks = values_for(tool, given, arguments) if _runs_user_code(case) else values
+    if values is None or for_checks is None:
+        return _changed(case)
+    subject = Subject.of(case, tool, Validated(for_checks, arguments, judged.fingerprint))
+    if call.started_at is not None:
+        return _check_retry(subject) or Clearance(CallStarted(judged.call), values)
+    if subject.effect != judged.effect:  # An agent above it now declares the tool graver.
+        return judge(case).event
+    match = _place_in_plan(subject)
+    try:
+        _check_expiry(subject)
+        if not call.approved:
+            _check_steer(subject)
+        found = _findings(subject, match, alongside)
+    except Denial as denial:
+        return _denied(judged, denial)
+    # Of an identical call that has not started, the later of the two is the one that asks.
+    standing = [each for each in found.objections if each.ground != "repeat"]
+    if call.approved:
+        standing = [each for each in standing if _is_news(each, judged)]
+    else:
+        standing = _beyond_plan(standing, match)
+    event = _verdict(subject, _described(subject, match), found, standing, match)
+    if event.verdict != "allow":
+        return event
+    same = _reservations(found.charges) == _reservations(judged.charges)
+    return Clearance(CallStarted(judged.call, None if same else found.charges), values)
+
+
+def _findings(subject: Subject, match: Match, alongside: Sequence[Charge] | None) -> _Findings:
+    """Every reason to ask, whether or not something answers it. May raise `Denial`."""
+    rules.check_allow_lists(subject)
+    objections = [*rules.objections(subject)]
+    charges, by_caps = caps.check(subject, alongside)
+    effects_seen, by_repeats = repeats.check(subject, starting=alongside is not None)
+    objections = [*by_repeats, *objections, *by_caps]
+    policies = [policy for _, policy in subject.policies]
+    objections += (Objection("autonomy", _why(p)) for p in policies if p.level == "approve")
+    call, gate = subject.case.call, subject.case.state.gate
+    if subject.effect != "read" and not match.granted:
+        if gate.under_plan and not match.step and call.origin != "undo":
+            objections.append(Objection("plan", "it is not in the accepted plan"))
+        if call.after_untrusted and not all(policy.trust_exempt for policy in policies):
+            reason = (
+                f"the agent has read untrusted text ({call.after_untrusted}), which may have "
                 "steered this call, and no accepted plan grants it"
             )
-    if repeats or (asks and not case.match.approved_by):
-        return Ruling(
-            "ask", "; ".join(dict.fromkeys(repeats + asks)), charges, repeat=bool(repeats)
+            objections.append(Objection("trust", reason))
+    return _Findings(objections, charges, effects_seen)
+
+
+def _beyond_plan(objections: list[Objection], match: Match) -> list[Objection]:
+    """A person who accepted the step has answered every objection, unless the call is a repeat."""
+    return [each for each in objections if not match.approved_by or each.ground in repeats.GROUNDS]
+
+
+def _is_news(objection: Objection, approved: Judged) -> bool:
+    """Whether the person who approved the call must hear this too: a new rule, or a new repeat."""
+    if objection.ground == "overtaken":
+        return True
+    serious = objection.ground.startswith("rule ") or objection.ground == "repeat in run"
+    return serious and objection.ground not in approved.grounds
+
+
+def _verdict(
+    subject: Subject, event: Judged, found: _Findings, standing: list[Objection], match: Match
+) -> Judged:
+    """`standing` are the objections that nobody has answered."""
+    if any(policy.level == "suggest" for _, policy in subject.policies):
+        reason = "it is declared autonomy='suggest'"
+        return replace(event, verdict="suggest", reason=reason, grounds=("autonomy",))
+    if found.objections or found.charges or found.effects_seen:
+        grounds = _unique(each.ground for each in found.objections)
+        event = replace(
+            event, charges=found.charges, grounds=grounds, effects_seen=found.effects_seen
         )
-    if case.match.granted and (asks or case.proposal.effect != "read"):
-        reason = f"step {case.match.step} of the accepted plan grants it"
-        return Ruling("allow", reason, charges, case.match.approved_by)
-    return Ruling("allow", _why(policies[0][1]), charges)
+    if standing:
+        return replace(event, verdict="ask", reason=_worded(found.objections))
+    if match.granted and (found.objections or subject.effect != "read"):
+        reason = f"step {match.step} of the accepted plan grants it"
+        return replace(event, reason=reason, by=match.approved_by)
+    return event
+
+
+def _after_edit(subject: Subject, event: Judged, found: _Findings) -> Judged:
+    """An edit is an approval, of all but a repeat or a change that the person did not make."""
+    seen, edited = subject.case.call.verdict, subject.case.request.given
+    shown, now = seen.arguments or {}, subject.valid.arguments
+    kept = [name for name, value in shown.items() if edited.get(name) == value]
+    unasked = ""
+    if subject.tool.definition != seen.definition:
+        unasked = "the tool has changed since the call was edited"
+    elif changed := [name for name in kept if now.get(name) != shown[name]]:
+        unasked = f"validating the edited call also changed {', '.join(changed)}"
+    if unasked:
+        found.objections.insert(0, Objection("changed", unasked))
+    grounds = {"changed", "repeat", "repeat in run"}
+    if event.fingerprint == seen.fingerprint:  # As a plain approval, it covers what was shown.
+        grounds, found.effects_seen = {"changed"}, seen.effects_seen
+    standing = [each for each in found.objections if each.ground in grounds]
+    event = _verdict(subject, event, found, standing, NO_MATCH)
+    if event.verdict == "allow" and found.objections:
+        return replace(event, reason=_worded(found.objections))
+    return event
+
+
+def _worded(objections: list[Objection]) -> str:
+    return "; ".join(_unique(each.reason for each in objections))
+
+
+def _unique(texts: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(texts))
 
 
 def _why(policy: Policy) -> str:
@@ -144,89 +221,157 @@ def _why(policy: Policy) -> str:
     return "it declares no effect, so it counts as irreversible"
 
 
-def _check_refusals(case: Case, state: State) -> None:
-    if case.call.edit:
-        return
-    if case.fingerprint in state.refused:
-        raise _Refusal(state.refused[case.fingerprint])
-    if state.refusals.get(case.proposal.tool, 0) >= MAX_REFUSALS:
-        raise _Refusal(f"{MAX_REFUSALS} calls of this tool have been refused in this run")
-
-
-def _rules(case: Case, policies: list[tuple[str, Policy]]) -> Iterator[str]:
-    for _, policy in policies:
-        for name, allowed in policy.allow.items():
-            value = case.arguments.get(name)
-            for each in value if isinstance(value, list) else [value]:
-                if each is not None and not any(_matches(one, each) for one in allowed):
-                    raise _Refusal(f"{name}={each!r} is not in the tool's allow-list")
-    for authority in case.authorities:
-        for rule in authority.rules:
-            name = getattr(rule, "__name__", type(rule).__name__)
-            try:
-                said = rule(case.proposal, authority.run)
-            except Exception as error:
-                raise _Refusal(f"the rule {name} raised {error!r}, which denies") from error
-            if isinstance(said, Ask):
-                yield f"{said.reason} (rule {name})"
-            elif isinstance(said, Deny):
-                raise _Refusal(f"{said.reason} (rule {name})")
-            elif said is not None and said is not True:
-                raise _Refusal(f"the rule {name} returned {said!r}, which denies")
-
-
-def _matches(allowed: object, value: object) -> bool:
-    """`*` never crosses a separator, so that `*@a.com` cannot let `x@b.com,y@a.com` through."""
-    if not isinstance(allowed, str) or not isinstance(value, str):
-        return allowed == value or str(allowed) == value
-    pattern = r"[\w.+-]*".join(map(re.escape, allowed.split("*")))
-    return allowed == value or (".." not in value and bool(re.fullmatch(pattern, value, re.ASCII)))
-
-
-def _caps(
-    case: Case, state: State, policies: list[tuple[str, Policy]], asks: list[str]
-) -> tuple[tuple[Charge, ...], list[str]]:
-    """The reservations that the call needs, and the reasons to ask that no plan can lift."""
-    wanted: list[Charge] = []
-    for agent, policy in policies:
-        if cap := policy.cap:
-            values, owner = case.proposal.arguments, f"{agent}/{case.proposal.tool}"
-            try:
-                amount = caps.amount_of(cap, values, values)
-                wanted += caps.charges_of(cap, amount, values, owner, state.purse)
-            except Exception as error:
-                raise _Refusal(f"its cap cannot be applied: {error}") from error
-            if cap.amount and policy.level == "limit" and amount > Decimal(cap.ask_above or 0):
-                asks.append(f"{amount} is above Cap.ask_above={cap.ask_above}")
-    if case.proposal.effect == "irreversible":
-        wanted.append(Charge(f"once/{state.purse}/{case.fingerprint}", caps.ONE, "once", caps.ONE))
-    repeats = []
-    if case.fingerprint in state.history.standing:
-        repeats.append("it would repeat an earlier call whose effect may still stand")
-    charges: dict[str, Charge] = {}
-    for charge in sorted(wanted, key=lambda each: each.limit or 0, reverse=True):
-        charge = replace(charge, before=case.spent(charge))
-        if charge.kind in ("day", "run"):
-            if not caps.fits(charge, charge.before):
-                raise _Refusal(
-                    f"{charge.amount} more would pass Cap.per_{charge.kind}={charge.limit}, "
-                    f"of which {charge.before} is used",
-                    charge,
-                )
-        elif not caps.fits(charge, charge.before + _earmarked(state, case.call, charge.account)):
-            if charge.kind == "once":
-                repeats.append("it would repeat an identical irreversible call in this run")
-            else:
-                asks.append(f"the run has made the {charge.limit} calls that Cap.ask_above allows")
-            charge = replace(charge, limit=None)
-        charges[charge.account] = charge
-    return tuple(charges.values()), repeats
-
-
-def _earmarked(state: State, call: CallState, account: str) -> int:
-    """How many other calls of this turn are about to charge the account."""
-    return sum(
-        any(charge.account == account for charge in other.verdict.charges)
-        for other in state.turn
-        if other is not call and other.phase in ("ready", "asking") and other.started_at is None
+def _described(subject: Subject, match: Match) -> Judged:
+    """The event for a call against which nothing speaks."""
+    tool, call, texts = subject.tool, subject.case.call, subject.secret_texts
+    if subject.secret and subject.case.request.given:  # A short secret is hidden with the whole.
+        texts = (call.call.arguments, *texts)
+    return Judged(
+        call=call.call.id,
+        tool=tool.name,
+        verdict="allow",
+        reason=_why(tool.policy),
+        arguments=subject.valid.arguments,
+        effect=subject.effect,
+        definition=tool.definition,
+        fingerprint=subject.valid.fingerprint,
+        idempotent=tool.policy.idempotent,
+        repeatable=tool.policy.repeatable and subject.repeatable,
+        delegate=tool.hands_over,
+        step=match.step,
+        granted=match.granted,
+        source=match.granted and tool.policy.trusted_output,
+        expires_in=subject.expires_in,
+        secret=subject.secret,
+        secret_texts=texts,
     )
+
+
+def _denied(event: Judged, denial: Denial) -> Judged:
+    return replace(
+        event,
+        verdict="deny",
+        reason=denial.reason,
+        grounds=(denial.ground,),
+        told=denial.told,
+        charges=denial.charges,
+        by="",
+    )
+
+
+def _invalid(case: Case, error: InvalidArguments) -> Judged:
+    call, secret = case.call, secret_names(case)
+    texts = [*secret_texts(case.request.given, secret)]
+    if secret and (case.tool or case.request.given.keys() & secret or case.request.fault):
+        texts += [call.call.arguments] if len(call.call.arguments) > 2 else []
+    hidden = {*texts, *(case.state.gate.secrets if error.from_user_code else ())}
+    # A message may quote a value, and is masked before it is cut short.
+    why = (
+        listed_faults(redacted(error.faults, hidden))
+        if error.faults
+        else redacted(str(error), hidden)
+    )
+    why = storable(why)
+    if call.edit and call.judged:
+        why = f"the edit by {call.edit.by} is not valid ({why}), so the call stands as it was"
+        event = replace(call.judged, verdict="ask", reason=why, by="")
+    else:
+        name = storable(case.request.tool[:100])
+        event = Judged(call.call.id, name, "invalid", why, grounds=("invalid",), secret=secret)
+    return replace(event, untrusted=error.from_user_code, secret_texts=tuple(texts))
+
+
+def _changed(case: Case) -> Judged | CallLost:
+    """The tool, or what its arguments validate to, is no longer what the gate saw."""
+    if case.call.started_at is not None:
+        reason = "the tool changed while the call was unfinished"
+        return CallLost(case.call.call.id, reason, retry=False)
+    again = judge(case).event
+    if again.verdict == "ask":
+        return replace(again, reason=f"the tool has changed since the last verdict; {again.reason}")
+    if again.verdict == "allow" and again.definition == case.call.verdict.definition:
+        return _denied(
+            again, Denial("changed", "its arguments no longer validate to what the gate saw")
+        )
+    return again
+
+
+def _check_retry(subject: Subject) -> CallLost | None:
+    """An attempt that may be the one to take effect needs the same leave as the first."""
+    if subject.tool.hands_over:  # Each of the sub-agent's own calls is checked.
+        return None
+    try:
+        if subject.case.call.losses:
+            _check_expiry(subject)
+            if subject.effect != "read" and not subject.tool.policy.idempotent:
+                raise Denial("changed", "it is no longer declared idempotent")
+        rules.check_allow_lists(subject)
+        for _ in rules.objections(subject):
+            pass
+    except Denial as denial:
+        reason = f"it had begun, and may not be tried again: {denial.told or denial.reason}"
+        return CallLost(subject.case.call.call.id, reason, retry=False)
+    return None
+
+
+def _check_refusals(subject: Subject) -> None:
+    gate = subject.case.state.gate
+    if refusal := gate.refused.get(subject.valid.fingerprint):
+        raise Denial("refused", subject.without_secrets(refusal))
+    if gate.refusals.get(subject.tool.name, 0) >= MAX_REFUSALS:
+        raise Denial("refused", f"{MAX_REFUSALS} calls of this tool have been refused in this run")
+
+
+def _check_steer(subject: Subject) -> None:
+    """The user may have just said not to, so no effect runs on a model's or a plan's word alone."""
+    case = subject.case
+    acts = subject.effect != "read" or subject.tool.hands_over
+    if acts and case.state.history.unread_steers and case.call.origin != "undo":
+        raise Denial("steer", prompts.STEERED)
+
+
+def _check_expiry(subject: Subject) -> None:
+    call = subject.case.call
+    if call.approved and call.asked_at is not None:
+        for seconds in (call.verdict.expires_in, subject.expires_in):
+            if _expired(subject, call.asked_at, seconds):
+                raise Denial("expiry", "its approval expired before it could start")
+
+
+def _expired(subject: Subject, since: float, seconds: float | None) -> bool:
+    """A clock that has gone back proves nothing fresh."""
+    return seconds is not None and abs(subject.case.now - since) > seconds
+
+
+def _place_in_plan(subject: Subject) -> Match:
+    call, tool, plan = subject.case.call, subject.tool, subject.case.state.gate.plan
+    if plan is None or call.undoing:
+        return NO_MATCH
+
+    def identify(arguments: Json) -> str | None:
+        try:
+            return validated(tool, arguments).fingerprint
+        except InvalidArguments:
+            return None
+
+    if call.phase == "ready" and call.verdict.definition == tool.definition:
+        match = Match(call.verdict.step, call.verdict.granted, call.verdict.by)
+        if match.step and not any(call.call.id in each.calls for each in plan.progress):
+            match = NO_MATCH  # Its plan has since been replaced.
+    else:
+        match = plan.match(tool.name, tool.definition, subject.case.request.given, identify)
+    if match.approved_by and _expired(subject, plan.accepted_at, subject.expires_in):
+        return Match(match.step, match.granted)
+    return match
+
+
+def _runs_user_code(case: Case) -> bool:
+    for each in case.authorities:
+        cap = each.policy and each.policy.cap
+        if each.rules or (cap and (callable(cap.amount) or callable(cap.key))):
+            return True
+    return False
+
+
+def _reservations(charges: tuple[Charge, ...]) -> list[tuple[object, ...]]:
+    return [(each.account, each.amount, each.limit) for each in charges]

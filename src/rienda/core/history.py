@@ -1,7 +1,8 @@
 """What the model is shown of a conversation, and how that is kept within its budget."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
 
 from msgspec.structs import replace
 
@@ -12,6 +13,9 @@ from rienda.core.messages import Assistant, Message, Result, User
 _CHARS_PER_TOKEN = 4
 _TOKENS_PER_MEDIA = 1500
 _WORTH_MASKING = 300
+_WORTH_CUTTING = 1000
+"""In tokens."""
+_KEPT_CHARS = 1000
 
 
 def _tokens(message: Message) -> int:
@@ -27,6 +31,23 @@ def _masked(message: Message) -> Message:
     return message
 
 
+def cut_text(text: str, above: int = _WORTH_CUTTING // 2) -> str:
+    """The start of a text of more tokens than that, with a notice."""
+    if len(text) <= above * _CHARS_PER_TOKEN:
+        return text
+    return text[:_KEPT_CHARS] + prompts.TOO_LONG.format(total=len(text))
+
+
+def _cut(message: Message) -> Message:
+    if isinstance(message, Assistant):
+        calls = (
+            c if len(c.arguments) < _KEPT_CHARS else replace(c, arguments="{}")
+            for c in message.calls
+        )
+        return Assistant(cut_text(message.text), tuple(calls))
+    return User(cut_text(message.text) + (prompts.NO_ATTACHMENT if message.media else ""))
+
+
 class History:
     """The part of a run's state that later runs of its conversation inherit."""
 
@@ -37,12 +58,16 @@ class History:
         self.calls: dict[str, CallState] = {}
         self.words: list[str] = []
         """All that the user has said, which is all that a planner may see."""
+        self.task: Message | None = None
+        """The message that holds the current run's task, which is never cut."""
         self.inbox: list[str] = []
-        self.untrusted = ""
-        """The first source of untrusted text, if there has been one. It is never cleared."""
-        self.secrets: set[str] = set()
-        self.standing: set[str] = set()
-        """Fingerprints of effects that may stand though the model was not shown their results."""
+        """Messages for the current run that its model has not read."""
+        self.unread_steers = 0
+        self.news: list[str] = []
+        """Late results and undos, which the model reads in whichever run comes next."""
+        self.runs_that_acted: set[str] = set()
+        self.undos_reported: dict[str, int] = {}
+        """For each undo run, up to which of its events the model has been told."""
         self.offloaded = False
         self._estimate = 0
         self._unseen = 0
@@ -51,6 +76,7 @@ class History:
         """One that can be added to without changing this one. Messages and calls are shared."""
         twin = History()
         vars(twin).update({name: copy.copy(value) for name, value in vars(self).items()})
+        twin.task = self.task
         return twin
 
     def tokens(self, preamble: int) -> int:
@@ -78,8 +104,47 @@ class History:
         self.offloaded = True
 
     def summarise(self, upto: int, opening: str) -> None:
-        self.rewrite([User(opening), *self.messages[upto:]])
+        self.task = User(opening)
+        self.rewrite([self.task, *self.messages[upto:]])
         self.offloaded = True
+
+    def deliver(self) -> None:
+        for text in (*self.news, *self.inbox):
+            self.add(User(text))
+        self.news, self.inbox, self.unread_steers = [], [], 0
+
+    def drop_unread(self) -> None:
+        del self.words[len(self.words) - self.unread_steers :]
+        self.inbox, self.unread_steers = [], 0
+
+    def oversize(self, budget: int, overflows: int) -> int:
+        """The size in tokens above which messages must be cut before the next request, or 0.
+
+        A summary cannot help with one message that is too long, since the request for the summary
+        would hold it. That is one which no model has read and which passes the whole budget, or one
+        that makes up much of a request that has overflowed.
+        """
+        suspects: Iterator[Message]
+        if overflows:
+            share = 2 if overflows == 1 else 4
+            most, suspects = min(budget, self._estimate) // share, iter(self.messages)
+        elif self._estimate > budget:
+            latest_first = reversed(self.messages)
+            most, suspects = budget, takewhile(lambda m: not isinstance(m, Assistant), latest_first)
+        else:
+            return 0
+        most = max(most, _WORTH_CUTTING)
+        return most if any(self._too_long(message, most) for message in suspects) else 0
+
+    def cut(self, above: int) -> None:
+        self.rewrite(_cut(m) if self._too_long(m, above) else m for m in self.messages)
+        task = self.task.text if self.task else None
+        self.words = [text if text == task else cut_text(text, above) for text in self.words]
+
+    def _too_long(self, message: Message, most: int) -> bool:
+        """Results are left to masking, from which they can be read again."""
+        protected = message is self.task or isinstance(message, Result)
+        return not protected and _tokens(message) > most
 
     def compaction(self, budget: int, preamble: int, overflowed: bool) -> tuple[int, bool] | None:
         """How many messages to compact and whether to summarise them, if that is due.

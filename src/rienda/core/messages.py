@@ -6,6 +6,8 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from rienda.core.secrets import Safe
+
 Json = dict[str, Any]
 Stop = Literal["end", "length", "refusal", "pause", "invalid"]
 """Why a reply ended. `end` covers answers and calls alike; only its calls ever run. `pause` asks
@@ -19,7 +21,7 @@ class Value(Struct, frozen=True, omit_defaults=True, gc=False):
 class Media(Value, frozen=True):
     """An image, a PDF or other bytes, with their MIME type."""
 
-    mime: str
+    mime: Safe[str]
     data: bytes
     name: str = ""
 
@@ -49,10 +51,10 @@ class Call(Value, frozen=True):
     puts its provider's id, if any, in `native_id`.
     """
 
-    name: str
+    name: Safe[str]
     arguments: str
-    id: str = ""
-    native_id: str = ""
+    id: Safe[str] = ""
+    native_id: Safe[str] = ""
 
 
 class Native(Value, frozen=True):

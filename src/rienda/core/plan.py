@@ -7,6 +7,7 @@ from typing import Any, Literal
 import msgspec
 
 from rienda.core.messages import Json, Value
+from rienda.core.secrets import Safe
 
 Mark = Literal["open", "done", "failed", "dropped"]
 
@@ -15,10 +16,10 @@ class Step(Value, frozen=True):
     """One step. It grants `times` calls of `tool` with exactly these arguments."""
 
     description: str
-    tool: str | None = None
+    tool: Safe[str | None] = None
     done_when: str = ""
     arguments: Json = msgspec.field(default_factory=dict)
-    times: int = 1
+    times: Safe[int] = 1
 
 
 class Plan(Value, frozen=True):
@@ -107,11 +108,18 @@ class AcceptedPlan:
     """An accepted plan and how far it has got."""
 
     def __init__(
-        self, plan: Plan, definitions: dict[str, str], person: str, spelled_out: Sequence[int]
+        self,
+        plan: Plan,
+        definitions: dict[str, str],
+        spelled_out: Sequence[int],
+        person: str,
+        accepted_at: float,
     ) -> None:
         self.plan = plan
         self.definitions = definitions
         self.person = person
+        """Who accepted it. Empty if code did."""
+        self.accepted_at = accepted_at
         self.progress = [StepProgress() for _ in plan.steps]
         self.automatic = len(spelled_out) == len(plan.steps) and is_flow(plan)
         """The runtime makes the calls itself, for as long as they succeed."""
@@ -123,8 +131,9 @@ class AcceptedPlan:
     def checklist(self) -> str:
         lines = []
         for number, (step, now) in enumerate(zip(self.plan.steps, self.progress, strict=True), 1):
-            call = f" {step.tool}{msgspec.json.encode(step.arguments).decode()}" * bool(step.tool)
-            goal = f" Done when: {step.done_when}" * bool(step.done_when)
+            arguments = msgspec.json.encode(step.arguments).decode()
+            call = f" {step.tool}{arguments}" if step.tool else ""
+            goal = f" Done when: {step.done_when}" if step.done_when else ""
             lines.append(f"{number}. [{now.mark}] {step.description}{call}{goal}")
         return "\n".join(lines)
 

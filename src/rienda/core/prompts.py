@@ -18,6 +18,10 @@ CLIPPED = (
     "and an offset or a search text to read the rest.]"
 )
 MASKED = '[Removed to save space. read_result with call="{call}" shows it again.]'
+TOO_LONG = (
+    "\n[The rest of these {total:,} characters was removed: the message was too long to read.]"
+)
+NO_ATTACHMENT = "\n[Its attachments were removed to save space.]"
 CUT_OFF = "your output was cut off or discarded, so the call was not run. Make it again, shorter"
 UNUSABLE = {
     "end": "Your reply was empty. Call a tool or give your answer.",
@@ -30,6 +34,7 @@ INVALID = "Not run: {reason}. Correct the call and try again."
 SUGGESTED = "Not run: you may only suggest this call. Tell the user what you propose."
 REJECTED = "Not run: {by} refused this call{note}. That is final: do not ask for it again."
 EXPIRED = "Not run: nobody approved this call in time, which means no."
+STEERED = "the user has sent a new message. Read it, and call again only if that is still wanted"
 EDITED = "{by} changed the arguments to {arguments}. That replaces your call: do not redo it.\n"
 HAPPENED = "The call's result was lost, but {by} confirms that it took effect{note}."
 NOT_HAPPENED = "The call was interrupted, and {by} confirms that it did not take effect{note}."
@@ -89,3 +94,5 @@ OPEN_STEPS = (
 )
 SENT_BACK = "Your last steps were reviewed and sent back, so do them again. The note: {note}"
 UNDONE = "These calls were undone:\n{calls}"
+UNDO_NEWS = "A person has since asked to undo earlier calls:\n{calls}"
+WARNINGS = "\nThe runtime adds: {warnings}."

@@ -1,8 +1,10 @@
 """A run's state, which is nothing but its events folded by `core.fold`."""
 
-from typing import Any
+from collections import Counter
+from typing import Any, NamedTuple
 
 from rienda.core.calls import CallState, call_id, child_id
+from rienda.core.effect_status import IndexChange
 from rienda.core.events import (
     Charge,
     ModelFailed,
@@ -13,10 +15,18 @@ from rienda.core.events import (
     Spend,
     Status,
 )
+from rienda.core.gate_state import GateState
 from rienda.core.history import History
 from rienda.core.messages import NO_USAGE, Message
 from rienda.core.pending import Kind, Pending
-from rienda.core.plan import AcceptedPlan, Mark
+from rienda.core.plan import Mark
+
+
+class Past(NamedTuple):
+    """Where the earlier runs of a conversation left off."""
+
+    history: History
+    gate: GateState
 
 
 class State:
@@ -24,9 +34,9 @@ class State:
 
     started: RunStarted
 
-    def __init__(self, run: str, history: History | None = None) -> None:
+    def __init__(self, run: str, past: Past | None = None) -> None:
         self.id = run
-        self.history = history or History()
+        self.history, self.gate = past or (History(), GateState())
         self.seq = 0
         self.at = 0.0
         self.started_at = 0.0
@@ -34,11 +44,12 @@ class State:
         self.driver = ""
         self.due = True
         """Whether a driver would find something to do."""
-        self.ticket = ""
+        self.direct_call_key = ""
         """Set while a direct call's outcome is owed to its caller. A plain read owes nothing."""
         self.ending: RunEnded | None = None
         """How the run must end as soon as it can."""
         self.ended: RunEnded | None = None
+        self.reopened = False
         self.pending: dict[str, Pending] = {}
 
         self.steps = 0
@@ -57,10 +68,15 @@ class State:
         self.calls: list[CallState] = []
         self.turn: list[CallState] = []
         """The calls of the latest reply, until each has its result."""
-        self.refused: dict[str, str] = {}
-        self.refusals: dict[str, int] = {}
+        self.open_calls: dict[str, CallState] = {}
+        """Those of them that have none yet."""
+        self.unjudged: dict[str, CallState] = {}
+        self.edits: dict[str, CallState] = {}
+        """The calls that were edited, by the id of the decision."""
+        self.warning_counts = Counter[str]()
         self.ledger_changes: list[tuple[str, tuple[Charge, ...]]] = []
         """Reservations for the journal to make, by call. No charges means a refund."""
+        self.index_changes: list[IndexChange] = []
 
         self.words: list[str] = []
         self.answer: str | None = None
@@ -68,7 +84,7 @@ class State:
         self.noted: set[str] = set()
 
         self.proposal: PlanProposed | None = None
-        self.contract: AcceptedPlan | None = None
+        self.accepted: PlanProposed | None = None
         self.planner: list[Message] | None = None
         """The exchange with the planner, while a plan is owed."""
 
@@ -83,17 +99,17 @@ class State:
         return self.started.root or self.id
 
     @property
-    def purse(self) -> str:
-        return self.started.purse or self.id
-
-    @property
-    def under_plan(self) -> bool:
-        return self.contract is not None or self.started.confined
-
-    @property
     def final_only(self) -> bool:
         """Whether the model is only restating its answer, and so may call nothing."""
         return "style" in self.noted or "repair" in self.noted
+
+    @property
+    def warnings(self) -> list[str]:
+        """A line for each of its own effects that was denied or is in doubt."""
+        counts = self.warning_counts.items()
+        return [
+            text if count == 1 else f"{text} ({count} calls)" for text, count in counts if count
+        ]
 
     def next_call_id(self, offset: int = 0) -> str:
         return call_id(len(self.history.calls) + 1 + offset)
@@ -115,7 +131,7 @@ class State:
             judged = call.verdict
             more |= {"tool": judged.tool, "arguments": judged.arguments, "call": call.call.id}
             more |= {"effect": judged.effect}
-        name, untrusted = f"{self.id}.{self.seq}", self.history.untrusted
+        name, untrusted = f"{self.id}.{self.seq}", self.gate.untrusted
         self.pending[name] = Pending(
             name, self.id, self.started.agent, kind, reason, self.at, untrusted=untrusted, **more
         )

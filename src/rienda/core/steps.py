@@ -1,5 +1,6 @@
 """What a run does next, given its state."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal
 from enum import Enum
@@ -40,51 +41,46 @@ NextStep = e.Event | Judge | Perform | Do
 
 
 def next_step(state: State, answer_style: str = "") -> NextStep:
-    for call in state.turn:  # First, so that a person sees all at once, with secrets masked.
-        if call.phase == "new":
-            return Judge(call)
+    for call in state.unjudged.values():  # First, so that a person sees all at once.
+        return Judge(call)
     if state.ending:
         return state.ending
     if state.turn:
-        return _next_call(state.turn)
+        return _next_call(state.open_calls.values())
     if state.pending:
         return Do.WAIT
     if state.sent_back is not None:
         return Do.REWIND
     if state.planner is not None:
         return Do.ASK_PLANNER
-    contract, every = state.contract, state.started.review_every
-    flowing = contract and contract.automatic and contract.open_steps
+    accepted, every = state.gate.plan, state.started.review_every
+    flowing = accepted and accepted.automatic and accepted.open_steps
     finishing = state.answer is not None or (state.started.modelless and not flowing)
     if every and state.stretch >= (1 if finishing else every):
         return e.ReviewAsked()
-    if contract and flowing:
-        return _next_in_flow(state, contract)
+    if accepted and flowing:
+        return _next_in_flow(state, accepted)
     if state.started.modelless:
-        failed = [
-            c.tool for c in state.calls if c.undoing and c.outcome not in ("done", "happened")
-        ]
+        failed = [call.tool for call in state.calls if call.undoing and not call.took_effect]
         if failed:
             return e.RunEnded("stopped", f"some undos did not succeed: {', '.join(failed)}")
         last = state.calls[-1].finished if state.calls else None
-        return e.RunEnded("done", output=last.text if last and state.contract else "")
-    if state.history.inbox:
+        return e.RunEnded("done", output=last.text if last and state.gate.plan else "")
+    if state.history.inbox or state.history.news:
         return e.Delivered()
     if state.answer is None:
         return state.fault or Do.ASK_MODEL
-    if contract and contract.open_steps and "open_steps" not in state.noted:
-        return e.Noted("open_steps", prompts.OPEN_STEPS.format(checklist=contract.checklist()))
+    if accepted and accepted.open_steps and "open_steps" not in state.noted:
+        return e.Noted("open_steps", prompts.OPEN_STEPS.format(checklist=accepted.checklist()))
     if answer_style and not state.final_only:
         return e.Noted("style", prompts.STYLE.format(style=answer_style))
     return Do.CHECK_ANSWER
 
 
-def _next_call(turn: list[CallState]) -> NextStep:
+def _next_call(open_calls: Iterable[CallState]) -> NextStep:
     """No call overtakes an effect."""
     reads, earlier = [], False
-    for call in turn:
-        if call.phase == "closed":
-            continue
+    for call in open_calls:
         if not call.is_read:
             if call.phase == "ready" and not earlier:
                 return Perform([call])
@@ -95,13 +91,13 @@ def _next_call(turn: list[CallState]) -> NextStep:
     return Perform(reads) if reads else Do.WAIT
 
 
-def _next_in_flow(state: State, contract: AcceptedPlan) -> e.Event:
-    number = contract.open_steps[0]
-    step = contract.plan.steps[number - 1]
+def _next_in_flow(state: State, accepted: AcceptedPlan) -> e.Event:
+    number = accepted.open_steps[0]
+    step = accepted.plan.steps[number - 1]
     arguments = dict(step.arguments)
     for name, value in step.arguments.items():
         if is_bound(value):
-            values = contract.values(value, trusted_only=False)
+            values = accepted.values(value, trusted_only=False)
             if not values:
                 source = f"step {value['$from']} gave no {value.get('path') or 'result'}"
                 return e.RunEnded("stopped", f"step {number} needs {name}, but {source}")

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from rienda import Agent, Cap, Deny, tool
-from rienda.core.gate import ToolCall
+from rienda.core.case import ToolCall
 from rienda.core.messages import Result, User
 from rienda.models import Model, Reply, Request
 from rienda.testing import call

@@ -55,7 +55,7 @@ class Examiner:
         return {tool.name for tool in self.tools if tool.policy.effect != "read"}
 
     @cached_property
-    def delegates(self) -> list[SubAgentTool]:
+    def delegates(self) -> list[SubAgentTool[Agent]]:
         return [tool for tool in self.tools if isinstance(tool, SubAgentTool)]
 
     @cached_property

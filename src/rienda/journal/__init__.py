@@ -7,7 +7,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from rienda.errors import ConfigError
-from rienda.journal.store import Journal, RunInfo
+from rienda.journal.queries import RunInfo
+from rienda.journal.store import Journal
 
 __all__ = ["Journal", "RunInfo", "open_journal"]
 

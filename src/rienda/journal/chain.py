@@ -1,19 +1,15 @@
-"""How events are encoded, and linked to one another by hashes."""
+"""How stored events are linked to one another by hashes."""
 
 import hashlib
 import hmac
 from collections.abc import Iterable, Iterator
 
-import msgspec
-
-from rienda.core.events import Entry, Stored
+from rienda.core.encoding import decode
+from rienda.core.events import Entry
 from rienda.errors import JournalError
 
 Row = tuple[int, int, bytes, bytes]
 """An event as stored: its sequence number, time in microseconds, hash and JSON."""
-
-encode = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder(Stored).decode
 
 
 def link(key: bytes, previous: bytes, run: str, seq: int, micros: int, body: bytes) -> bytes:
@@ -28,7 +24,7 @@ def verified(key: bytes, run: str, rows: Iterable[Row], previous: bytes = b"") -
         try:
             if digest != link(key, previous, run, seq, micros, body):
                 raise ValueError("it does not match its hash, or the one before it is missing")
-            event = _decode(body)
+            event = decode(body)
         except (ValueError, TypeError) as error:
             raise JournalError(
                 f"the journal is corrupt at event {seq} of run {run}: {error}"

@@ -9,8 +9,8 @@ import msgspec
 
 from rienda.errors import ConfigError, Conflict
 from rienda.journal import Journal, RunInfo, chain, locate, open_journal
-from rienda.journal.ledger import Sql
-from rienda.journal.log import RunLog
+from rienda.journal.folding import load_state
+from rienda.journal.sql import Sql
 
 if TYPE_CHECKING:
     from rienda.journal.connections import Batch
@@ -19,7 +19,8 @@ _COLUMNS = {
     "runs": ", ".join(RunInfo.__struct_fields__),
     "events": "run, seq, at, hash, body",
     "pending": "number, id, root, body",
-    "ledger": "account, at, run, call, amount, total",
+    "ledger": "account, at, run, call, amount, total, moved_from",
+    "effects": "number, fingerprint, scope, tool, run, call, status",
 }
 _SEAL = (
     "CREATE TABLE IF NOT EXISTS moved (run INTEGER PRIMARY KEY)",
@@ -70,7 +71,7 @@ def _may_go_on(journal: Journal, info: RunInfo) -> bool:
         for _ in chain.verified(journal.key, info.id, journal.rows(info.number)):
             pass
         return False
-    state = RunLog.load(journal, info.id).state
+    state = load_state(journal, info.id)
     if state.driver and journal.alive(state.driver):
         raise Conflict(f"run {info.id} is being driven now: stop its process, then copy")
     return not (state.ended and state.ended.final) or bool(state.pending)
@@ -81,15 +82,18 @@ def _copy(table: str, here: Sql, there: "Batch") -> int:
     with cursor.copy(f"COPY {table} ({_COLUMNS[table]}) FROM STDIN".encode()) as stream:
         for row in _rows(table, here):
             stream.write_row(row)
-    if table in ("runs", "pending"):
+    if _COLUMNS[table].startswith("number"):
+        # A verdict remembers the latest effect's number, even if that line has since gone.
+        used = here.execute("SELECT seq FROM sqlite_sequence WHERE name = ?", (table,)).fetchone()
         sequence = f"pg_get_serial_sequence('{table}', 'number')"
-        there.execute(f"SELECT setval({sequence}, max(number)) FROM {table}")
+        there.execute(
+            f"SELECT setval({sequence}, greatest(max(number), ?)) FROM {table}", used or [None]
+        )
     return cursor.rowcount
 
 
 def _rows(table: str, here: Sql) -> Iterator[list[Any]]:
     from rienda.journal.connections import cleaned
-    from rienda.journal.postgres import account_name
 
-    for first, *rest in here.execute(f"SELECT {_COLUMNS[table]} FROM {table}"):
-        yield [account_name(first) if table == "ledger" else first, *map(cleaned, rest)]
+    for row in here.execute(f"SELECT {_COLUMNS[table]} FROM {table}"):
+        yield [*map(cleaned, row)]

@@ -1,21 +1,26 @@
 """Tells a live driver from a dead one, however slow its tool is.
 
 A process holds an exclusive lock on an empty file, which the system frees when the process dies.
-The lock is SQLite's, since that is portable, already loaded, and not inherited by a child.
+Others test it through SQLite, which is portable and already loaded. It is SQLite's own lock only
+where the system has none that belongs to a descriptor.
 """
 
 import contextlib
+import functools
 import itertools
 import os
 import sqlite3
 import threading
 import time
 import weakref
+from collections.abc import Callable
 from pathlib import Path
 
+from rienda.journal import file_locks
 
-def _let_go(connection: sqlite3.Connection, path: Path, owner: int) -> None:
-    connection.close()
+
+def _let_go(release: Callable[[], None], path: Path, owner: int) -> None:
+    release()
     if os.getpid() == owner:
         with contextlib.suppress(OSError):
             path.unlink()
@@ -25,12 +30,18 @@ class _Lease:
     def __init__(self, folder: Path | None) -> None:
         self.name = os.urandom(6).hex()
         if folder:
-            held = sqlite3.connect(
-                folder / self.name, isolation_level=None, check_same_thread=False
-            )
-            held.execute("PRAGMA journal_mode = OFF")
-            held.execute("BEGIN EXCLUSIVE")
-            weakref.finalize(self, _let_go, held, folder / self.name, os.getpid())
+            path = folder / self.name
+            weakref.finalize(self, _let_go, _hold(path), path, os.getpid())
+
+
+def _hold(path: Path) -> Callable[[], None]:
+    """Lock a new file, and return how to release it."""
+    if (descriptor := file_locks.hold_whole(path)) is not None:
+        return functools.partial(os.close, descriptor)
+    held = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+    held.execute("PRAGMA journal_mode = OFF")
+    held.execute("BEGIN EXCLUSIVE")
+    return held.close
 
 
 class Leases:

@@ -2,77 +2,127 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-
-import msgspec
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 from rienda.core import events as e
-from rienda.core import fold
-from rienda.core.pending import Pending
-from rienda.core.secrets import masked, redacted
+from rienda.core import fold, shown
+from rienda.core.encoding import round_trip
+from rienda.core.secrets import redacted
 from rienda.core.state import State
-from rienda.errors import CapExceeded, Conflict, IllegalEvent
+from rienda.errors import Conflict, IllegalEvent, Overtaken
 from rienda.journal import chain
-from rienda.journal.inheritance import folded, inherited, opening
-from rienda.journal.store import Change, Journal, RunInfo, Taken
+from rienda.journal.folding import advance, folded, past_of
+from rienda.journal.queries import RunInfo, opening
+from rienda.journal.store import Change, Journal, Taken
 
-_FACTS = (
-    e.Replied, e.ModelFailed, e.CallFinished, e.CallLost, e.CallAsked, e.CallParked, e.Judged,
-    e.PlanProposed, e.PlanFaulted, e.StepMarked, e.Compacted,
-)  # fmt: skip
-"""Events that stay true whatever another writer appended meanwhile. The rest are intentions."""
 _TASK_CHARS = 300
+_LONG_RUN = 40
+"""From this many events, a waiting run is kept folded, so that a decision costs no new fold."""
+_MOST_KEPT = 32
 
 
-def shown(state: State) -> Iterator[Pending]:
-    """The run's pending decisions, with their secrets masked."""
-    for each in state.pending.values():
-        if each.call and (secret := state.history.calls[each.call].verdict.secret):
-            each = msgspec.structs.replace(each, arguments=masked(each.arguments, secret))
-        yield redacted(each, state.history.secrets)
+class _Staged(NamedTuple):
+    seq: int
+    micros: int
+    event: e.Event
+    body: bytes
+
+
+class _Listing(NamedTuple):
+    """What the run's row in the list depends on."""
+
+    status: e.Status
+    due: float | None
+    untrusted: str
+    direct_call_key: str
+    secrets: int
+    warnings: str
+
+
+class _Kept(NamedTuple):
+    state: State
+    number: int
+    digest: bytes
+
+
+_kept: "weakref.WeakKeyDictionary[Journal, dict[str, _Kept]]" = weakref.WeakKeyDictionary()
 
 
 class RunLog:
-    """Events are folded as they are staged, so an illegal one is never stored."""
+    """Events are folded as they are staged, so an illegal or unreadable one is never stored."""
 
     def __init__(self, journal: Journal, state: State) -> None:
         self.journal = journal
         self.state = state
         self.number = 0
+        """The run's number in the journal, or 0 until it is stored."""
         self.lock = threading.RLock()
         self.on_entry: Callable[[e.Entry], None] | None = None
+        self._staged: list[_Staged] = []
+        # How the run stands in the journal, without what is staged:
         self._hash = b""
         self._driver = ""
-        self._staged: list[tuple[int, int, e.Event]] = []
-        self._indexed: tuple[object, ...] = ()
-        self._listed: tuple[str, ...] = ()
+        self._listing: _Listing | None = None
+        self._pending: set[str] = set()
 
     @classmethod
     def new(cls, journal: Journal, run: str, started: e.RunStarted) -> "RunLog":
-        log = cls(journal, State(run, inherited(journal, started.after)))
+        log = cls(journal, State(run, past_of(journal, started.after)))
         log.stage(started)
         return log
 
     @classmethod
     def load(cls, journal: Journal, run: str) -> "RunLog":
+        """For a writer. A reader needs only `folding.load_state`."""
+        number, kept = journal.info(run).number, _kept.get(journal, {}).pop(run, None)
         log = cls(journal, State(run))
-        log.number = journal.info(run).number
-        log.reload()
+        log.number = number
+        if kept and kept.number == number:
+            log.state, log._hash = kept.state, kept.digest
+        log.catch_up()
         return log
 
-    def reload(self) -> None:
+    def keep(self) -> None:
+        """Leave the state for the next `load` in this process, and write no more with this log."""
+        if self.state.seq >= _LONG_RUN and not (self._staged or self.state.ended):
+            kept = _kept.setdefault(self.journal, {})
+            kept[self.state.id] = _Kept(self.state, self.number, self._hash)
+            for oldest in list(kept)[:-_MOST_KEPT]:
+                kept.pop(oldest, None)
+
+    def catch_up(self) -> None:
+        """Fold what other writers have added. Whatever is staged is dropped."""
         with self.lock:
-            rows = self.journal.rows(self.number)
-            entries = list(chain.verified(self.journal.key, self.state.id, rows))
-            self.state = folded(entries, inherited(self.journal, opening(entries).after))
+            journal, run = self.journal, self.state.id
+            rows = (
+                [] if self._staged or not self._hash else journal.rows(self.number, self.state.seq)
+            )
+            if rows and rows[0][2] == self._hash:
+                advance(self.state, [*chain.verified(journal.key, run, rows[1:], self._hash)])
+            else:
+                rows = journal.rows(self.number)
+                entries = list(chain.verified(journal.key, run, rows))
+                self.state = folded(entries, past_of(journal, opening(entries).after))
             self._hash, self._driver, self._staged = rows[-1][2], self.state.driver, []
-            self._indexed, self._listed = self._index(), tuple(self.state.pending)
+            self._listing, self._pending = self._current_listing(), set(self.state.pending)
 
     def stage(self, event: e.Event) -> None:
+        event, body = round_trip(event)
         micros = self.journal.micros()
         with self.lock:
             fold.apply(self.state, event, micros / 1e6)
-            self._staged.append((self.state.seq, micros, event))
+            self._staged.append(_Staged(self.state.seq, micros, event, body))
+
+    @property
+    def stored_seq(self) -> int:
+        """The number of its last event that is not merely staged."""
+        return self.state.seq - len(self._staged)
+
+    @property
+    def has_staged(self) -> bool:
+        return bool(self._staged)
 
     def write(self, *events: e.Event) -> bool:
         """Store what is staged, and these events.
@@ -85,31 +135,25 @@ class RunLog:
                 self.stage(event)
             first_try = True
             while self._staged:
-                staged, driver = self._staged, self._driver
                 try:
                     change = self._change()
                     self._stored(change, self.journal.commit(change))
-                except CapExceeded:
-                    self._catch_up(staged, driver)
-                    self.write()
-                    raise
+                except Overtaken:
+                    self._restage_facts()
+                    first_try = False
                 except Taken:
                     if not self.number:
                         raise Conflict(
                             f"run {self.state.id}, or its turn in the conversation, already exists"
                         ) from None
+                    self._restage_facts()
                     first_try = False
-                    self._catch_up(staged, driver)
             return first_try
 
     def write_as(self, driver: str, events: Sequence[e.Event]) -> bool:
         """The same for a driver, whose parallel call may just have found the run taken."""
         with self.lock:
             return (not events or self.state.driver == driver) and self.write(*events)
-
-    @property
-    def has_staged(self) -> bool:
-        return bool(self._staged)
 
     @staticmethod
     def try_together(logs: Sequence["RunLog"]) -> None:
@@ -131,60 +175,79 @@ class RunLog:
         while not self.write(*events_for(self.state)):
             pass
 
-    def _catch_up(self, staged: list[tuple[int, int, e.Event]], driver: str) -> None:
-        self.reload()
-        for _, _, event in staged:
-            if not isinstance(event, _FACTS) or not driver or self.state.driver != driver:
+    def _restage_facts(self) -> None:
+        staged, driver = self._staged, self._driver
+        self.catch_up()
+        for each in staged:
+            if not each.event.is_fact or not driver or self.state.driver != driver:
                 break
             with contextlib.suppress(IllegalEvent):
-                self.stage(event)
+                self.stage(each.event)
 
-    def _index(self) -> tuple[str, float | None, str, str, int]:
+    def _current_listing(self) -> _Listing:
         state = self.state
-        deadlines = (each.expires_at for each in state.pending.values() if each.expires_at)
-        due = 0.0 if state.due else min(deadlines, default=None)
-        return state.status, due, state.history.untrusted, state.ticket, len(state.history.secrets)
+        deadlines = [each.expires_at for each in state.pending.values() if each.expires_at]
+        return _Listing(
+            state.status,
+            0.0 if state.due else min(deadlines, default=None),
+            state.gate.untrusted,
+            state.direct_call_key,
+            len(state.gate.secrets),
+            "\n".join(state.warnings) if state.warning_counts else "",
+        )
 
     def _change(self) -> Change:
         state, key, digest = self.state, self.journal.key, self._hash
-        change = Change(self.number, [], ledger_changes=state.ledger_changes)
-        for seq, micros, event in self._staged:
-            body = chain.encode(event)
+        change = Change(
+            state.id,
+            self.number,
+            rows=[],
+            ledger_changes=state.ledger_changes,
+            index_changes=state.index_changes,
+            repeat_scope=state.gate.repeat_scope,
+        )
+        for seq, micros, event, body in self._staged:
             digest = chain.link(key, digest, state.id, seq, micros, body)
             change.rows.append((seq, micros, digest, body))
-            change.durable = change.durable or self._must_sync(event)
-        index, listed = self._index(), tuple(state.pending)
-        if index != self._indexed or listed != self._listed:
-            change.info = self._info(index[1])
+            change.durable = change.durable or (event.synced and fold.must_sync(state, event))
+        listing = self._current_listing()
+        if listing != self._listing or state.pending.keys() != self._pending:
+            change.info = self._info(listing)
             change.wakes_run = bool(self.number) and not self._driver and not state.driver
-            change.opened = [each for each in shown(state) if each.id not in self._listed]
-            change.closed = [name for name in self._listed if name not in state.pending]
+            change.opened = [
+                shown.pending(state, each)
+                for name, each in state.pending.items()
+                if name not in self._pending
+            ]
+            change.closed = [*self._pending.difference(state.pending)]
         return change
 
     def _stored(self, change: Change, number: int) -> None:
         state = self.state
-        staged, self._staged, state.ledger_changes = self._staged, [], []
+        staged, self._staged, state.ledger_changes, state.index_changes = self._staged, [], [], []
         self.number, self._hash, self._driver = number, change.rows[-1][2], state.driver
         if change.info:
-            self._indexed, self._listed = self._index(), tuple(state.pending)
+            self._listing, self._pending = self._current_listing(), set(state.pending)
         if self.on_entry:
-            for seq, micros, event in staged:
-                entry = e.Entry(state.id, seq, micros / 1e6, event)
-                self.on_entry(redacted(entry, state.history.secrets))
+            for seq, micros, event, _ in staged:
+                self.on_entry(e.Entry(state.id, seq, micros / 1e6, shown.event(state, event)))
 
-    def _must_sync(self, event: e.Event) -> bool:
-        if isinstance(event, e.CallStarted):
-            return not self.state.history.calls[event.call].is_read
-        if isinstance(event, e.RunEnded):
-            return not self.state.started.modelless or not all(c.is_read for c in self.state.calls)
-        return isinstance(event, e.Decided | e.CancelAsked)
-
-    def _info(self, due: float | None) -> RunInfo:
+    def _info(self, listing: _Listing) -> RunInfo:
         state, started = self.state, self.state.started
-        task = redacted(started.task, state.history.secrets)[:_TASK_CHARS].replace("\0", " ")
         return RunInfo(
-            self.number, state.id, started.agent, started.conversation, started.turn,
-            started.root or None, started.after and started.after[0], state.started_at, task,
-            state.status, due, state.history.untrusted or None,
-            state.ticket or None, state.at,
-        )  # fmt: skip
+            number=self.number,
+            id=state.id,
+            agent=started.agent,
+            conversation=started.conversation,
+            turn=started.turn,
+            root=started.root or None,
+            follows=started.after and started.after[0],
+            started=state.started_at,
+            task=redacted(started.task, state.gate.secrets)[:_TASK_CHARS].replace("\0", " "),
+            status=listing.status,
+            due=listing.due,
+            untrusted=listing.untrusted or None,
+            direct_call_key=listing.direct_call_key or None,
+            updated=state.at,
+            warnings=listing.warnings or None,
+        )

@@ -30,6 +30,11 @@ class Records:
     def replace(self, name: str, value: msgspec.Struct) -> bool:
         return self._write("UPDATE meta SET value = ? WHERE name = ?", _text(value), name)
 
+    def swap(self, name: str, old: msgspec.Struct, new: msgspec.Struct) -> bool:
+        """Replace it only if no other writer has."""
+        statement = "UPDATE meta SET value = ? WHERE name = ? AND value = ?"
+        return self._write(statement, _text(new), name, _text(old))
+
     def delete(self, name: str) -> bool:
         return self._write("DELETE FROM meta WHERE name = ?", name)
 

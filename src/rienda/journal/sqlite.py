@@ -11,15 +11,32 @@ from pathlib import Path
 from types import TracebackType
 
 from rienda.errors import JournalError
+from rienda.journal import schema
+from rienda.journal.file_locks import FileLocks
 from rienda.journal.leases import Leases
-from rienda.journal.ledger import Sql
+from rienda.journal.sql import Sql
 from rienda.journal.store import Journal, Taken
 from rienda.journal.watch import Watchers
 
 _APPLICATION_ID = int.from_bytes(b"rien")
 _BUSY_SECONDS = 60
 _POLL_SECONDS = 0.1
+_DIALECT = schema.Dialect("INTEGER PRIMARY KEY", "INTEGER PRIMARY KEY AUTOINCREMENT", "BLOB")
 _journals: "weakref.WeakSet[SqliteJournal]" = weakref.WeakSet()
+
+
+class _Connection(sqlite3.Connection):
+    """Its locks go first, so that the last connection to close empties the log into the file."""
+
+    locks: FileLocks | None = None
+
+    def close(self) -> None:
+        self.__del__()
+        super().close()
+
+    def __del__(self) -> None:
+        if self.locks:
+            self.locks.close()
 
 
 class _Use:
@@ -39,6 +56,10 @@ class _Use:
                 if self.sync != journal.sync:
                     connection.execute(f"PRAGMA synchronous = {self.sync}")
                     journal.sync = self.sync
+                if locks := connection.locks:
+                    locks.begin_writing(_BUSY_SECONDS)
+                    if self.sync == "FULL":
+                        locks.check()
                 connection.execute("BEGIN IMMEDIATE")
             return connection
         except BaseException as error:
@@ -59,6 +80,8 @@ class _Use:
                 with contextlib.suppress(sqlite3.Error):
                     connection.execute("ROLLBACK")
         finally:
+            if self.sync and connection and connection.locks:
+                connection.locks.end_writing()
             self.journal.lock.release()
         if isinstance(error, sqlite3.IntegrityError) and "UNIQUE" in str(error):
             raise Taken from None
@@ -70,7 +93,7 @@ class SqliteJournal(Journal):
     def __init__(self, path: Path | None, key: str = "") -> None:
         super().__init__(str(path or ":memory:"), key)
         self.path = path
-        self.connection: sqlite3.Connection | None = None
+        self.connection: _Connection | None = None
         self.sync = ""
         self.reset()
         _journals.add(self)
@@ -91,19 +114,29 @@ class SqliteJournal(Journal):
             )
         return JournalError(f"cannot use the journal {self.name}: {error}")
 
-    def connect(self) -> sqlite3.Connection:
+    def connect(self) -> _Connection:
         if self.path:
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with contextlib.suppress(FileExistsError):
                 os.close(os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
         connection = sqlite3.connect(
-            self.name, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            self.name,
+            _BUSY_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
+            factory=_Connection,
         )
         try:
             if self._is_new(connection):
                 self._create(connection)
-            self.check_tables(connection)
             connection.execute("PRAGMA fullfsync = ON")  # On macOS, fsync alone is not durable.
+            if schema.checked_format(connection, self.name, self.key) < schema.FORMAT:
+                from rienda.journal.migration import migrate
+
+                connection.execute("BEGIN IMMEDIATE")
+                migrate(self, connection, _DIALECT)
+                connection.execute("COMMIT")
+            connection.locks = FileLocks(self.path) if self.path else None
         except BaseException:
             connection.close()
             raise
@@ -133,7 +166,7 @@ class SqliteJournal(Journal):
         connection.execute("BEGIN IMMEDIATE")
         if self._is_new(connection):
             connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-            self.create_tables(connection, serial="INTEGER PRIMARY KEY", binary="BLOB")
+            schema.create(connection, _DIALECT, self.key)
         connection.execute("COMMIT")
 
     def transaction(self, durable: bool = False) -> _Use:
@@ -186,6 +219,19 @@ class SqliteJournal(Journal):
                 for run, seq, position in self.select(news, seen):
                     seen = max(seen, position)
                     self.watchers.tell(run, seq)
+
+    def forget_deleted(self) -> None:
+        """Deleted rows stay in free pages and in the log: rebuild the one, and empty the other."""
+        with self.transaction(durable=True) as connection:
+            connection.execute("COMMIT")  # Neither can be done inside a transaction.
+            connection.execute("VACUUM")
+            [(blocked, _, _)] = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+            connection.execute("BEGIN")
+        if blocked:
+            raise JournalError(
+                f"the runs are deleted, but another program is reading {self.name}, so their text "
+                "is still in its files: prune again when it has finished"
+            )
 
     def close(self) -> None:
         with self.lock:

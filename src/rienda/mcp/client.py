@@ -12,7 +12,7 @@ from typing import Any, Literal, Self
 from rienda.background import on_shared_loop, shared_loop
 from rienda.core.messages import Example, Json, ToolSpec
 from rienda.core.policy import Declarations, Effect, Policy
-from rienda.errors import ConfigError, InvalidArguments, OutcomeUnknown, ToolError
+from rienda.errors import ConfigError, InvalidArguments, OutcomeUnknown, Question
 from rienda.mcp import resources as resource_tools
 from rienda.mcp.calls import Call, current_host
 from rienda.mcp.catalogue import Catalogue, legal_name, legal_names
@@ -21,7 +21,7 @@ from rienda.mcp.endpoint import Endpoint, Lost, McpError, OAuth, Refused, Trace,
 from rienda.mcp.exchange import Exchange
 from rienda.mcp.link import Link
 from rienda.mcp.pins import Pins
-from rienda.tools.base import Context, Output, Question, Tool
+from rienda.tools.base import Context, Output, Tool
 from rienda.tools.schema import checker, schema_parser
 
 _RETRY_SECONDS = 60
@@ -87,7 +87,8 @@ class McpServer:
         self._catalogue = Catalogue(
             effects or {}, declare or {}, examples or {}, include, exclude, trust_annotations
         )
-        self._defaults = {"timeout": Policy(timeout=typed(timeout, float, "timeout")).timeout}
+        self._timeout = Policy(timeout=typed(timeout, float, "timeout")).timeout
+        self._defaults = {"timeout": self._timeout, "nothing_happened": (Unsent,)}
         self._user_headers, self._prefix = user_headers, typed(prefix, str, "prefix")
         self._resources = typed(resources, bool, "resources")
         self._pin, self._optional = typed(pin, bool, "pin"), typed(optional, bool, "optional")
@@ -152,7 +153,7 @@ class McpServer:
 
     async def _fetch(self, method: str, params: Json) -> Json:
         try:
-            async with asyncio.timeout(self._defaults["timeout"]):
+            async with asyncio.timeout(self._timeout):
                 return await self.request(method, params, Context(None, "", "", ""))
         except Question as question:
             raise McpError(f"only a run can wait for an answer, and {question}") from None
@@ -238,8 +239,8 @@ class RemoteCall:
         params = {"name": self.definition["name"], "arguments": values}
         try:
             result = await self.server.request("tools/call", params, context, self.definition)
-        except Unsent as error:
-            raise ToolError(str(error)) from None
+        except Unsent:
+            raise  # Its tool's policy says that nothing happened.
         except Lost as error:
             raise OutcomeUnknown(str(error)) from None
         except Refused as error:

@@ -8,9 +8,10 @@ from typing import Any
 import msgspec
 
 from rienda.core.messages import Json
+from rienda.errors import Question
 from rienda.mcp.calls import Call, current_host
 from rienda.mcp.endpoint import Lost, McpError
-from rienda.tools.base import Answer, Context, Question
+from rienda.tools.base import Answer, Context
 
 MAX_ROUNDS = 50
 Send = Callable[[Json, Call], Awaitable[Json]]

@@ -55,15 +55,17 @@ def _arguments(arguments: Json) -> list[str]:
 
 
 def instructions(pending: Pending, journal: str) -> str:
-    """What a host's model is told of a call that waits."""
+    """What a host's model is told of a call that waits.
+
+    A tool's question, and why its outcome is unknown, may be in an outsider's words. Only the
+    person reads those.
+    """
     if pending.kind == "unknown":
-        state = f"The outcome of {pending.tool} is unknown: {pending.reason}. It was not run again."
+        state = f"The outcome of {pending.tool} is unknown. It was not run again."
         command = f"rienda settle {pending.id}"
     elif pending.kind == "question":
-        state, command = (
-            f"It waits for an answer to: {pending.reason}",
-            f"rienda answer {pending.id}",
-        )
+        state = f"{pending.tool} waits for the answer to a question, which `rienda pending` shows."
+        command = f"rienda answer {pending.id}"
     else:
         subject = pending.tool or f"The {pending.kind}"
         state = f"{subject} has not run. It waits for approval, because {pending.reason}."

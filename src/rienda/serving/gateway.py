@@ -11,7 +11,7 @@ import mcp_types as types
 from mcp import MCPError
 
 from rienda.agent import Agent
-from rienda.core.gate import Rule
+from rienda.core.case import Rule
 from rienda.core.messages import Json
 from rienda.core.policy import Declarations
 from rienda.journal import Target

@@ -14,18 +14,15 @@ from rienda.agent import Agent
 from rienda.background import on_shared_loop
 from rienda.core import events as e
 from rienda.core.messages import Json
-from rienda.errors import Conflict, RiendaError, nearest
-from rienda.loop.starting import new_id
+from rienda.errors import ConfigError, Conflict, RiendaError, nearest
 from rienda.mcp.client import McpServer
 from rienda.mcp.session import VERSION
 from rienda.run import Run
+from rienda.runs import direct, sessions
 from rienda.serving import approvals, listeners, wording
 from rienda.serving.audience import Audience
 from rienda.serving.caller import Caller, Desk, Request
-from rienda.serving.sessions import session_owing
 from rienda.tools import Tool
-
-_UNNAMED = "mcp-"
 
 
 class _Announcing(Server[Any]):
@@ -37,7 +34,8 @@ class AgentServer:
     """Offers the agent's tools or, `as_tool`, one tool that hands the agent a task.
 
     Every call is in one `session`, which carries the trust state and per-run caps. Unless it is
-    named, it lasts as long as this object. Without `elicit`, no decision is taken at the host.
+    named, it ends after 12 idle hours or with `new_session`. Without `elicit`, no decision is taken
+    at the host.
     """
 
     def __init__(
@@ -46,7 +44,7 @@ class AgentServer:
         self.name = agent.name
         self.servers = [each for each in agent.sources if isinstance(each, McpServer)]
         self.agent = _delegating_to(agent) if as_tool else agent
-        self._session = session or _UNNAMED + new_id()
+        self._session = session
         self._elicit = elicit
         self._desk, self._audience = Desk(), Audience()
         self.sdk: Server[Any] = _Announcing(self.name, version=VERSION)
@@ -77,6 +75,12 @@ class AgentServer:
                 await listeners.over_http(app, listener)
 
         await on_shared_loop(self._serve(listen))
+
+    def new_session(self, *, by: str) -> None:
+        """Forget what the hosts have read and spent per run. Do it as they begin anew."""
+        if self._session:
+            raise ConfigError(f"the session is named {self._session!r}: serve under another name")
+        sessions.begin_new(self.agent.store, self.name, by)
 
     async def _serve(self, listen: Callable[[], Coroutine[Any, Any, None]]) -> None:
         try:
@@ -136,20 +140,35 @@ class AgentServer:
         return wording.result(run, self.agent.store.name if elsewhere else "")
 
     async def _through_gate(self, caller: Caller, tool: Tool, arguments: Json) -> Run:
-        agent, earlier = self.agent, None
-        plain_read = tool.policy.level == "auto" and await wording.effect(tool) == "read"
-        if not plain_read and self._session.startswith(_UNNAMED):
-            earlier = await agent.store.run_blocking(
-                session_owing, agent, _UNNAMED, tool.name, arguments
-            )
-        return await agent.call(
+        store, session = self.agent.store, self._session
+        if not session:
+            plain_read = tool.policy.level == "auto" and await wording.effect(tool) == "read"
+            session = await store.run_blocking(self._session_for, tool, arguments, plain_read)
+        run = await self.agent.call(
             tool.name,
             arguments,
-            session=earlier or self._session,
+            session=session,
             by=caller.name,
             approver=functools.partial(approvals.elicit, caller) if self._elicit else None,
             on_event=self._watcher(caller),
         )
+        if not self._session and run.untrusted:
+            await store.run_blocking(self._carry_over, run, session, caller.name)
+        return run
+
+    def _session_for(self, tool: Tool, arguments: Json, plain_read: bool) -> str:
+        store, agent = self.agent.store, self.agent.name
+        current = sessions.current(store, self.name)
+        if plain_read:
+            return current
+        return direct.session_owing(store, agent, sessions.PREFIX, tool.name, arguments) or current
+
+    def _carry_over(self, run: Run, session: str, by: str) -> None:
+        """The host reads a result in the current session, whichever one the call began in."""
+        current = sessions.current(self.agent.store, self.name)
+        if current != session and not (call := run.calls[0]).trusted:
+            what, source = f"Collect the result of run {run.id}", f"the result of {call.tool}"
+            direct.note_in_session(self.agent.store, self.agent.name, current, what, by, source)
 
     def _watcher(self, caller: Caller) -> Callable[[e.Entry], None] | None:
         counter = itertools.count(1)

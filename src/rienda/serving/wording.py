@@ -6,6 +6,7 @@ from mcp_types import SERVER_INFO_META_KEY
 
 from rienda.catalogue.sub_agents import SubAgentTool
 from rienda.core.messages import Json, Media
+from rienda.core.policy import Effect, gravest
 from rienda.run import Run
 from rienda.serving.approvals import instructions
 from rienda.tools import Tool
@@ -18,12 +19,12 @@ _BY_EFFECT: dict[str | None, Json] = {
 }
 
 
-async def effect(tool: Tool) -> str:
+async def effect(tool: Tool) -> Effect:
     """A sub-agent can do the worst that its tools can."""
     if not isinstance(tool, SubAgentTool):
         return tool.policy.effect or "irreversible"
     effects = [await effect(each) for each in (await tool.agent.toolbox()).tools.values()]
-    return max(effects, key=list(_BY_EFFECT).index, default="read")
+    return gravest(effects)
 
 
 async def definition(tool: Tool) -> Json:

@@ -12,7 +12,6 @@ from temporalio.exceptions import ApplicationError
 
 from rienda.agent import Agent
 from rienda.errors import Conflict, JournalUnavailable, NotFound, RiendaError
-from rienda.journal.inheritance import opening
 from rienda.run import Run
 from rienda.temporal.link import LIVE, Link
 from rienda.temporal.relay import Relay
@@ -100,7 +99,7 @@ class Activities:
     def _retyped(self, run: str) -> bool:
         """Whether the submitter chose another type of answer, known here only by its schema."""
         own = self._agent.output_type
-        return own is not None and opening(self._journal.entries(run)).output_schema != own.schema
+        return own is not None and self._journal.first_event(run).output_schema != own.schema
 
 
 async def attend(work: asyncio.Task[Any], on_shutdown: Callable[[], object]) -> None:

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 
 from rienda.config import AgentConfig
 from rienda.core import events as e
-from rienda.core import fold
-from rienda.core.secrets import redacted
+from rienda.core import fold, shown
 from rienda.core.state import State
-from rienda.desk import cancel_family
 from rienda.errors import ConfigError
-from rienda.journal.inheritance import inherited, opening
+from rienda.journal import family
+from rienda.journal.folding import past_of
 from rienda.journal.log import RunLog
+from rienda.journal.queries import opening
 from rienda.loop.driver import Options
 from rienda.temporal import WorkersUnavailable
 from rienda.temporal.link import Link
@@ -62,7 +62,7 @@ class Dispatcher:
             await self._follow(grew)
         except asyncio.CancelledError:
             if self._log.number and not self._options.handover:
-                await journal.run_blocking(cancel_family, journal, self._run, "")
+                await journal.run_blocking(family.cancel, journal, self._run, "")
             raise
         finally:
             stop()
@@ -73,7 +73,7 @@ class Dispatcher:
             grew.clear()
             leaving = bool(options.handover and options.handover.is_set())
             if at_rest := leaving or await journal.run_blocking(self._at_rest):
-                await journal.run_blocking(self._log.reload)
+                await journal.run_blocking(self._log.catch_up)
                 at_rest = leaving or self._log.state.status != "running"
             if options.on_event:
                 for entry in await journal.run_blocking(self._news):
@@ -101,25 +101,25 @@ class Dispatcher:
 
     def _news(self) -> list[e.Entry]:
         """The family's events since the last look, with secrets masked."""
-        family = self._journal.find("id = ? OR root = ? ORDER BY number", self._run, self._run)
+        runs = self._journal.every_run(under=self._run)
         over = {run for run, state in self._followed.items() if state.status == "done"}
-        news = (self._news_of(info.id) for info in family if info.id not in over)
+        news = (self._news_of(info.id) for info in runs if info.id not in over)
         return list(heapq.merge(*news, key=lambda entry: entry.at))
 
     def _news_of(self, run: str) -> Iterator[e.Entry]:
         state = self._followed.get(run)
         entries = self._journal.entries(run, state.seq if state else 0)
         if not state:
-            history = inherited(self._journal, opening(entries).after)
-            state = self._followed[run] = State(run, history)
-        shown = []
+            past = past_of(self._journal, opening(entries).after)
+            state = self._followed[run] = State(run, past)
+        news = []
         for entry in entries:
             draft = bool(self._config.answer_style) and not state.final_only
             if isinstance(said := entry.event, e.Replied) and said.text and not draft:
-                shown.append(e.Entry(run, state.seq, entry.at, e.TextDelta(said.text)))
+                news.append(e.Entry(run, state.seq, entry.at, e.TextDelta(said.text)))
             fold.apply(state, entry.event, entry.at)
-            shown.append(entry)
-        return (redacted(entry, state.history.secrets) for entry in shown)
+            news.append(entry)
+        return (shown.entry(state, entry) for entry in news)
 
     async def _explain_delay(self) -> None:
         why = f"no worker serves the agent {self._config.name!r} from {self._journal.name}"

@@ -1,51 +1,11 @@
-"""From a model's text to arguments, forgiving only the slips that have one reading."""
+"""Forgiving the slips in a model's arguments that have only one reading."""
 
-import math
-from collections.abc import Iterable
-from decimal import Decimal
 from typing import Any
 
-import msgspec
-
+from rienda.core.arguments import decode_json, too_deep
 from rienda.core.messages import Json
-from rienda.errors import InvalidArguments
 
-MAX_DEPTH = 64
 _ALL_TYPES = frozenset(("string", "number", "integer", "boolean", "null", "object", "array"))
-
-
-def _finite(text: str) -> float | Decimal:
-    """A float, unless that would lose digits."""
-    number = float(text)
-    if not math.isfinite(number):
-        raise ValueError(f"the number {text[:40]} is out of range")
-    return number if Decimal(repr(number)) == Decimal(text) else Decimal(text)
-
-
-_decode = msgspec.json.Decoder(float_hook=_finite).decode
-
-
-def decode_arguments(text: str) -> Json:
-    """The object that the text holds. No text at all, or null, means no arguments."""
-    try:
-        value = _decode(text) if text.strip() else None
-    except (ValueError, RecursionError) as error:
-        raise InvalidArguments(f"the arguments are not valid JSON ({error})") from None
-    if value is None:
-        return {}
-    if not isinstance(value, dict):
-        raise InvalidArguments(f"the arguments must be a JSON object, not {type(value).__name__}")
-    if text.count("[") + text.count("{") > MAX_DEPTH and _too_deep(value):
-        raise InvalidArguments(f"the arguments are nested more than {MAX_DEPTH} levels deep")
-    return value
-
-
-def _too_deep(value: Any) -> bool:
-    level = [value]
-    for _ in range(MAX_DEPTH):
-        inside = (item.values() if isinstance(item, dict) else item for item in level)
-        level = [each for items in inside for each in items if isinstance(each, dict | list)]
-    return bool(level)
 
 
 def _types(schema: Any, root: Json, seen: tuple[str, ...] = ()) -> frozenset[str]:
@@ -87,17 +47,7 @@ class Tidy:
 
 def _decoded(text: str) -> Any:
     try:
-        value = _decode(text)
+        value = decode_json(text)
     except (ValueError, RecursionError):
         return text
-    return text if isinstance(value, dict | list) and _too_deep(value) else value
-
-
-def invalid(faults: Iterable[tuple[Iterable[object], str]]) -> InvalidArguments:
-    """One error that names each faulty field by its path."""
-    found = tuple((".".join(map(str, path)), why[:300]) for path, why in faults)
-    lines = [f"{path or 'arguments'}: {why}" for path, why in found[:10]]
-    more = f"; and {len(found) - 10} more" if len(found) > 10 else ""
-    error = InvalidArguments("; ".join(lines) + more)
-    error.faults = found
-    return error
+    return text if too_deep(value) else value

@@ -6,7 +6,7 @@ import re
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Generic, Protocol, TypeVar, Unpack, runtime_checkable
+from typing import Any, ClassVar, Generic, Protocol, TypeVar, Unpack, runtime_checkable
 
 import msgspec
 
@@ -33,19 +33,6 @@ class Context(Generic[Deps]):
     """Shows a line to whoever watches the run. It is not stored."""
     answers: tuple["Answer", ...] = ()
     """What the person said to each `Question` that this call has raised."""
-
-
-class Question(Exception):
-    """Raised by a tool to make the run wait for a person's answer.
-
-    The tool is then called again, perhaps in another process, and finds the answer and its `memo`
-    in `Context.answers`. It must raise this before it acts, or know from `memo` where it was.
-    """
-
-    def __init__(self, text: str, schema: Json | None = None, memo: str = "") -> None:
-        super().__init__(text)
-        self.schema = schema
-        self.memo = memo
 
 
 @dataclass(frozen=True)
@@ -82,6 +69,8 @@ class Tool:
     """Other names under which permissions may refer to it, such as its name on its MCP server."""
     revoked: str = ""
     """Why it must ask, whatever is declared of it: its definition is not the one once allowed."""
+    hands_over: ClassVar[bool] = False
+    """Whether it gives a task to a sub-agent."""
 
     def __post_init__(self) -> None:
         if not PORTABLE_NAME.fullmatch(self.name):

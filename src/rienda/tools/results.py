@@ -1,5 +1,6 @@
 """From what a tool returned to what is stored."""
 
+import contextlib
 import dataclasses
 import datetime
 from decimal import Decimal
@@ -8,6 +9,7 @@ from typing import Any
 import msgspec
 
 from rienda.core.messages import Media
+from rienda.core.outcomes import Returned
 from rienda.text import storable
 from rienda.tools.base import Output
 
@@ -22,18 +24,27 @@ def _plain(value: Any) -> Any:
 _encode = msgspec.json.Encoder(enc_hook=_plain, decimal_format="number").encode
 
 
-def as_output(value: Any) -> Output:
+def as_returned(value: Any) -> Returned:
     """Text stays as it is, media is attached, and anything else becomes JSON."""
-    if isinstance(value, str):
-        return Output(storable(value))
-    if isinstance(value, Output):
-        return dataclasses.replace(value, text=storable(value.text))
+    if isinstance(value, Returned):
+        return value
     if isinstance(value, Media):
-        return Output(media=(value,))
+        return Returned("", (value,))
+    if not isinstance(value, Output):
+        return Returned(_as_text(value), has_text=has_text(value))
+    text = "" if value.text is None else _as_text(value.text)
+    return Returned(text, value.media, value.structured, bool(value.error), has_text(value))
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, str):
+        return storable(str.__str__(value))
     try:
-        return Output(_encode(value).decode())
+        return _encode(value).decode()
     except Exception:  # The effect has happened, so some record of it must be kept.
-        return Output(storable(repr(value)))
+        with contextlib.suppress(Exception):
+            return storable(repr(value))
+    return f"<{type(value).__name__}>"
 
 
 def has_text(value: Any) -> bool:

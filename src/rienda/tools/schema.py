@@ -7,11 +7,12 @@ from typing import Any, Unpack
 
 import msgspec
 
+from rienda.core.arguments import invalid
 from rienda.core.declarations import check_table
 from rienda.core.messages import Example, Json, ToolSpec
 from rienda.core.policy import Declarations, Policy
 from rienda.errors import InvalidArguments
-from rienda.tools.arguments import Tidy, invalid
+from rienda.tools.arguments import Tidy
 from rienda.tools.base import Context, Tool
 from rienda.tools.invoke import Invoker
 

@@ -5,9 +5,9 @@ from typing import Any
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema
 
+from rienda.core.arguments import invalid
 from rienda.core.messages import Json
 from rienda.errors import ConfigError, InvalidArguments
-from rienda.tools.arguments import invalid
 
 
 class SchemaForModels(GenerateJsonSchema):
@@ -22,7 +22,13 @@ class SchemaForModels(GenerateJsonSchema):
 
 
 def faults(error: pydantic.ValidationError) -> InvalidArguments:
-    return invalid((each["loc"], each["msg"]) for each in error.errors())
+    found = error.errors()
+    fault = invalid((each["loc"], each["msg"]) for each in found)
+    # Pydantic links each of its own kinds of error to its documentation.
+    fault.from_user_code = any(
+        each["type"] in ("value_error", "assertion_error") or "url" not in each for each in found
+    )
+    return fault
 
 
 class OutputType:

@@ -1,19 +1,18 @@
 """Checking a plan against the tools, and saying what it would grant."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
 import msgspec
 
-from rienda.catalogue.toolbox import Toolbox
+from rienda.core.arguments import MAX_DEPTH, too_deep
 from rienda.core.events import PlanProposed
 from rienda.core.messages import Json
-from rienda.core.pending import Decision, Pending
 from rienda.core.plan import Plan, Step, is_bound
-from rienda.core.secrets import masked, secret_texts
+from rienda.core.secrets import masked, redacted, secret_texts
 from rienda.core.state import State
+from rienda.core.validation import GatedTool, parsed
 from rienda.errors import ConfigError, InvalidArguments, nearest
-from rienda.tools import Tool
 
 MIN_STEPS, MAX_STEPS, MAX_WRITTEN_STEPS = 2, 8, 1000
 
@@ -43,13 +42,18 @@ def plan_schema(tools: Sequence[str] = ()) -> Json:
 
 
 def proposal(
-    plan: Plan, toolbox: Toolbox, state: State, author: Literal["caller", "planner", "model"]
+    plan: Plan,
+    tools: Mapping[str, GatedTool],
+    state: State,
+    author: Literal["caller", "planner", "model"],
 ) -> PlanProposed:
     """The event that proposes a plan. A `ConfigError` lists all that is wrong with it."""
     try:
         plan = msgspec.json.decode(msgspec.json.encode(plan), type=Plan)
-    except (TypeError, msgspec.ValidationError) as error:
+    except (TypeError, ValueError, RecursionError) as error:
         raise ConfigError(f"the plan is not well formed: {error}") from None
+    if any(too_deep(step.arguments) for step in plan.steps):
+        raise ConfigError(f"a step's arguments are nested more than {MAX_DEPTH} levels deep")
     least, most = (1, MAX_WRITTEN_STEPS) if author == "caller" else (MIN_STEPS, MAX_STEPS)
     if not least <= len(plan.steps) <= most:
         raise ConfigError(f"a plan has {least} to {most} steps, not {len(plan.steps)}")
@@ -58,9 +62,10 @@ def proposal(
     for number, step in enumerate(plan.steps, 1):
         if not step.tool:
             grants.append("grants no call")
-        elif tool := toolbox.tools.get(step.tool):
+        elif tool := tools.get(step.tool):
             used[tool.name] = tool
-            faults += [f"step {number}: {fault}" for fault in _faults(step, number, plan, tool)]
+            found = _faults(step, number, plan, tool, for_model=author != "caller")
+            faults += [f"step {number}: {fault}" for fault in found]
             secrets += secret_texts(step.arguments, tool.policy.secret)
             missing = [
                 n for n in tool.spec.parameters.get("required", ()) if n not in step.arguments
@@ -68,10 +73,10 @@ def proposal(
             spelled_out += [] if missing else [number]
             grants.append(_grant(step, tool, missing))
         else:
-            hint = nearest(step.tool, toolbox.tools)
+            hint = nearest(step.tool, tools)
             faults.append(f"step {number}: there is no tool {step.tool!r}. {hint}")
     if faults:
-        raise ConfigError("; ".join(faults))
+        raise ConfigError(redacted("; ".join(faults), secrets))
     # A sub-agent's task is a model's words, and its plan may not outrank its parent's.
     saw_it = author == "model" or bool(state.started.parent)
     return PlanProposed(
@@ -81,16 +86,17 @@ def proposal(
         tuple(spelled_out),
         tuple(grants),
         changes=any(tool.policy.effect != "read" for tool in used.values()),
-        tainted=saw_it and bool(state.history.untrusted or state.started.confined),
+        tainted=saw_it and bool(state.gate.untrusted or state.gate.confined),
+        secret={name: tuple(tool.policy.secret) for name, tool in used.items()},
         secret_texts=tuple(secrets),
     )
 
 
-def _faults(step: Step, number: int, plan: Plan, tool: Tool) -> Iterator[str]:
+def _faults(step: Step, number: int, plan: Plan, tool: GatedTool, for_model: bool) -> Iterator[str]:
     if step.times < 1:
         yield "times must be at least 1"
     fixed = {name: value for name, value in step.arguments.items() if not is_bound(value)}
-    known = tool.spec.parameters.get("properties", {})
+    known = tool.argument_names
     for name in step.arguments.keys() - fixed.keys():
         source, path = step.arguments[name]["$from"], step.arguments[name].get("path", "")
         earlier = type(source) is int and 1 <= source < number and plan.steps[source - 1].tool
@@ -99,21 +105,21 @@ def _faults(step: Step, number: int, plan: Plan, tool: Tool) -> Iterator[str]:
         if name not in known:
             yield f"{tool.name} has no argument {name!r}"
     try:
-        tool.parse(fixed)
+        parsed(tool, fixed)
     except InvalidArguments as error:
+        # A user's own validator may quote an outsider, whose words no planner may see.
+        withheld = "the tool's own check refuses it" if for_model and error.from_user_code else ""
         for path, why in error.faults or [("", str(error))]:
             if path.partition(".")[0] in fixed or not (path or "required" in why):
-                yield f"{path or 'arguments'}: {why}"
-    except Exception as error:
-        yield f"the arguments could not be checked: {error!r}"
+                yield f"{path or 'arguments'}: {withheld or why[:300]}"
 
 
-def _grant(step: Step, tool: Tool, missing: list[str]) -> str:
+def _grant(step: Step, tool: GatedTool, missing: list[str]) -> str:
     if tool.policy.effect == "read" and tool.policy.level == "auto":
         return f"{tool.name} only reads"
     if missing:
         return f"grants nothing: {', '.join(missing)} not known yet, so {tool.name} meets the gate"
-    shown = masked(step.arguments, tool.policy.secret) or {}
+    shown = masked(step.arguments, tool.policy.secret)
     parts = [
         f"{name}=<{value.get('path') or 'the result'} of step {value['$from']}, if trusted>"
         if is_bound(value)
@@ -126,12 +132,3 @@ def _grant(step: Step, tool: Tool, missing: list[str]) -> str:
         f"{'lifts the trust rule for' if bound else 'approves'} {calls} of "
         f"{tool.name}({', '.join(parts)}), effect {tool.policy.effect or 'undeclared'}"
     )
-
-
-def read_only(pending: Pending, run: object) -> Decision | None:
-    """A reviewer for tasks that must change nothing: it accepts only plans made of reads."""
-    if pending.kind != "plan":
-        return None
-    if pending.effect == "read":
-        return Decision("approve", "read_only")
-    return Decision("reject", "read_only", "the task is read-only, and the plan has an effect")

@@ -1,0 +1,55 @@
+"""A valid call, with the declarations of every agent that has a say in it."""
+
+from dataclasses import dataclass
+
+from rienda.core.case import Case
+from rienda.core.policy import Effect, Policy, gravest
+from rienda.core.secrets import redacted, secret_texts
+from rienda.core.validation import GatedTool, Validated
+
+
+def secret_names(case: Case) -> tuple[str, ...]:
+    """The call's secret arguments. Those of a misspelt tool may be any tool's."""
+    policies = [each.policy for each in case.authorities if each.policy]
+    policies = policies if case.tool else [each.policy for each in case.catalogue.values()]
+    names = [name for policy in policies for name in policy.secret]
+    if case.call.undoing:
+        names += case.call.undoing.secret or ()
+    return tuple(dict.fromkeys(names))
+
+
+@dataclass(slots=True)
+class Subject:
+    """What each of the gate's checks looks at. The strictest declaration counts."""
+
+    case: Case
+    tool: GatedTool
+    valid: Validated
+    policies: list[tuple[str, Policy]]
+    """Each with its agent's name, the tool's own first."""
+    effect: Effect
+    secret: tuple[str, ...]
+    secret_texts: tuple[str, ...]
+
+    @classmethod
+    def of(cls, case: Case, tool: GatedTool, valid: Validated) -> "Subject":
+        policies = [(each.agent, each.policy) for each in case.authorities if each.policy]
+        effect = tool.policy.effect or "irreversible"
+        if len(policies) > 1 and not tool.hands_over:
+            effect = gravest([policy.effect or "irreversible" for _, policy in policies])
+        secret, texts = secret_names(case), list[str]()
+        for arguments in (case.request.given, valid.arguments) if secret else ():
+            texts += secret_texts(arguments, secret)
+        return cls(case, tool, valid, policies, effect, secret, tuple(dict.fromkeys(texts)))
+
+    @property
+    def repeatable(self) -> bool:
+        return all(policy.repeatable for _, policy in self.policies)
+
+    @property
+    def expires_in(self) -> float | None:
+        return min((p.expires_in for _, p in self.policies if p.expires_in), default=None)
+
+    def without_secrets(self, text: str) -> str:
+        """For text that a user's code wrote as it failed, which may quote anything."""
+        return redacted(text, {*self.secret_texts, *self.case.state.gate.secrets})

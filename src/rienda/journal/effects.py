@@ -1,0 +1,58 @@
+"""The index of effects, by which the gate sees an identical call in any other run."""
+
+from rienda.core.case import EarlierCalls
+from rienda.core.effect_status import IndexChange
+from rienda.errors import Overtaken
+from rienda.journal.queries import Queries
+from rienda.journal.schema import OPEN
+from rienda.journal.sql import Sql
+
+_STARTED_SINCE = """SELECT run FROM effects
+    WHERE fingerprint = ? AND number > ? AND run <> ? AND status <> 'waiting' LIMIT 1"""
+_EARLIER = f"""SELECT
+    (SELECT max(number) FROM effects WHERE fingerprint = ?),
+    (SELECT 1 FROM effects WHERE scope = ? AND fingerprint = ? AND call <> ? LIMIT 1),
+    (SELECT run FROM effects WHERE fingerprint = ? AND {OPEN} AND call <> ? LIMIT 1),
+    ({_STARTED_SINCE}),
+    (SELECT 1 FROM effects WHERE scope = ? AND tool = ? AND status = 'failed' LIMIT 1)"""
+_LINE = "scope = ? AND fingerprint = ? AND call = ?"
+
+
+def earlier_calls(
+    journal: Queries, run: str, call: str, tool: str, fingerprint: str, scope: str, seen: int
+) -> EarlierCalls:
+    [(latest, in_scope, open_in, since_in, failed)] = journal.select(
+        _EARLIER,
+        fingerprint,
+        *(scope, fingerprint, call),
+        *(fingerprint, call),
+        *(fingerprint, seen, run),
+        *(scope, tool),
+    )
+    return EarlierCalls(latest or 0, bool(in_scope), open_in or "", since_in or "", bool(failed))
+
+
+def apply(sql: Sql, run: str, scope: str, change: IndexChange) -> None:
+    """The caller holds the lock on the fingerprint, so its lines are numbered in order."""
+    before, after = change.before, change.after
+    if after and change.unless_started_after is not None:
+        since = (after.fingerprint, change.unless_started_after, run)
+        if sql.execute(_STARTED_SINCE, since).fetchall():
+            raise Overtaken(change.call)
+    if change.answers_failure:
+        answered = (
+            "UPDATE effects SET status = 'ended' WHERE scope = ? AND tool = ? AND status = 'failed'"
+        )
+        sql.execute(answered, (scope, change.tool))
+    if before and after and before.fingerprint == after.fingerprint:
+        line = (scope, after.fingerprint, change.call)
+        sql.execute(f"UPDATE effects SET status = ? WHERE {_LINE}", (after.status, *line))
+        return
+    if before:
+        sql.execute(f"DELETE FROM effects WHERE {_LINE}", (scope, before.fingerprint, change.call))
+    if after:
+        sql.execute(
+            "INSERT INTO effects (fingerprint, scope, tool, run, call, status) "
+            "VALUES (?, ?, ?, ?, ?, ?)",
+            (after.fingerprint, scope, change.tool, run, change.call, after.status),
+        )
