@@ -182,3 +182,14 @@ def test_pending_names_a_run_whose_process_died_during_an_effect(rienda):
     rienda("approve", run["pending"][0]["id"], "--resume", code=9)
     assert f"rienda resume {run['id']}" in rienda("pending")
     assert "settle" in rienda("resume", run["id"], code=3)
+
+
+def test_an_effect_that_did_not_run_is_named_beside_the_answer_and_in_lists(rienda, tmp_path):
+    run = rienda("run", "post.py", "ana", "--json", code=3)
+    rienda("reject", run["pending"][0]["id"], "--by", "ops")
+    command = [*COMMAND, "resume", run["id"]]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, check=True)
+    assert done.stdout.splitlines()[-1] == "Warning: send was rejected"
+    assert "Warning: send was rejected" in rienda("runs")
+    assert rienda("runs", "--json")[0]["warnings"] == ["send was rejected"]
+    assert rienda("show", run["id"], "--json")["warnings"] == ["send was rejected"]

@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 
-from rienda import Agent, Cap, ToolError, tool
+from rienda import Agent, Cap, Decision, ToolError, tool
 from rienda.core.messages import Result
 from rienda.testing import ScriptedModel, call
 
@@ -60,3 +60,13 @@ class Bank:
 
     def agent(self, *turns, **settings):
         return Agent(ScriptedModel(*turns), **{"name": "bank", "tools": self.tools} | settings)
+
+
+def yes(pending):
+    return Decision("approve", "ops")
+
+
+def shift_clock(monkeypatch, agent, days=0, seconds=0):
+    """Set the journal's clock that far from the true time."""
+    store, micros = agent.store, round((days * 86_400 + seconds) * 10**6)
+    monkeypatch.setattr(store, "micros", lambda: type(store).micros(store) + micros)

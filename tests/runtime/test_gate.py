@@ -9,16 +9,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field
-from runtime.bank import Bank, pay, statuses, told
+from runtime.bank import Bank, pay, statuses, told, yes
 
 from rienda import Agent, Ask, Cap, Decision, Deny, Media, tool
 from rienda.core import prompts
 from rienda.errors import ConfigError
 from rienda.testing import ScriptedModel, call
-
-
-def yes(pending):
-    return Decision("approve", "ops")
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,11 @@ import csv
 import io
 import json
 import os
+import shutil
 import sqlite3
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from runtime.bank import Bank, pay, statuses
@@ -219,3 +223,105 @@ def test_replay_reports_the_first_divergence_and_has_no_effect(today, says):
     report = bank.agent(instructions="New.", **today).replay_sync(run.id)
     assert says in report.divergence.today if says else report.divergence is None
     assert "instructions" in report.changes[0] and len(bank.paid) == 2
+
+
+def in_another_process(code, *arguments):
+    return subprocess.check_output([sys.executable, "-c", code, *arguments], text=True).strip()
+
+
+LOOK = "from rienda import Desk; print(len(Desk().runs()), len(Desk().orphans()))"
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it needs OFD locks")
+
+
+@linux_only
+def test_a_process_that_copies_its_journals_folder_loses_no_commit_and_stays_alive(
+    path, tmp_path_factory
+):
+    @tool(effect="write", autonomy="auto")
+    def back_up() -> int:
+        shutil.copytree(path.parent, tmp_path_factory.mktemp("backup"), dirs_exist_ok=True)
+        seen.append(in_another_process(LOOK))
+        return 1
+
+    seen, agent = [], Bank().agent(call("back_up"), "ok", "ok", tools=[back_up])
+    agent.run_sync("Back up")
+    agent.run_sync("Hello")
+    assert seen == ["1 0"] and in_another_process(LOOK) == "2 0"
+
+
+@linux_only
+def test_nor_does_one_that_reads_the_files_while_it_and_another_write(path):
+    code = """
+import pathlib, sys, threading
+from rienda import Agent, Cap, tool
+def read():
+    while True:
+        for each in pathlib.Path(sys.argv[1]).parent.glob("j.db*"):
+            each.is_file() and each.open("rb").close()
+act = tool(lambda n: n, name="act", autonomy="auto", effect="write", cap=Cap(per_day=300))
+agent = Agent(tools=[act])
+agent.runs()
+threading.Thread(target=read, daemon=True).start()
+sys.setswitchinterval(1e-4)
+print(sum(agent.call_sync("act", {"n": n}).calls[0].status == "done" for n in range(200)))
+"""
+    with ThreadPoolExecutor() as pool:
+        done = [*pool.map(lambda _: int(in_another_process(code, path)), range(2))]
+    assert sum(done) == 300 and len(Desk().runs()) == 400 and not audit.verify(Desk().store).faults
+
+
+def test_the_last_connection_to_close_leaves_everything_in_the_one_file(path):
+    in_another_process("from rienda import Agent; a = Agent('local'); a.submit_sync('Hello')")
+    alone = shutil.copy(path, path.with_name("copy.db"))
+    assert len(Desk(alone).runs()) == 1
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows does not delete an open file")
+def test_no_effect_starts_once_the_files_have_gone_from_under_it(path):
+    bank = Bank()
+    agent = bank.agent(lambda _: path.with_name("j.db-wal").unlink() or pay(5))
+    with pytest.raises(JournalError, match="deleted or replaced"):
+        agent.run_sync("Pay")
+    assert bank.paid == []
+
+
+def test_pruned_text_is_in_none_of_the_files_and_a_running_service_goes_on(path):
+    bank = Bank(cap=Cap("amount", 300, per_day=1000, key="to"))
+    service = bank.agent(
+        pay(400, "marta@example.com"), "Paid Marta." * 900, pay(700, "marta@example.com"), "ok"
+    )
+    service.run_sync("I am Marta", approver=lambda _: Decision("approve", "ops"))
+    in_another_process("from rienda import Desk, audit; audit.prune(Desk().store, 0, 'ops')")
+    search = """
+import pathlib, sys
+files = [each for each in pathlib.Path(sys.argv[1]).rglob("*") if each.is_file()]
+print([each.name for each in files if b"marta" in each.read_bytes().lower()])"""
+    assert in_another_process(search, path.parent) == "[]"
+    assert statuses(service.run_sync("Again")) == ["denied"]
+
+
+async def test_a_cancellation_is_still_heard_after_a_prune(path):
+    working = asyncio.Event()
+
+    @tool(effect="read")
+    async def slow() -> None:
+        working.set()
+        await asyncio.sleep(60)
+
+    for _ in range(20):
+        await Bank().agent("ok").run("Old")
+    running = asyncio.create_task(Bank().agent(call("slow"), tools=[slow]).run("Go", id="job"))
+    await working.wait()
+    await asyncio.sleep(0.3)
+    assert audit.prune(Desk().store, 0, "ops") == 20
+    Desk().cancel("job")
+    assert (await asyncio.wait_for(running, 10)).status == "stopped"
+
+
+def test_a_damaged_run_does_not_keep_the_others_from_the_export(path):
+    paid(id="first"), paid(id="second")
+    edit(path, "UPDATE events SET at = at + 1 WHERE run = 1")
+    lines = io.StringIO()
+    with pytest.raises(JournalError, match="lacks 1 damaged"):
+        audit.write_jsonl(audit.records(Desk().store), lines)
+    assert json.loads(lines.getvalue())["run"] == "second"

@@ -160,14 +160,14 @@ def _compacted(state: State, event: e.Compacted) -> None:
         history.mask(event.upto)
         return
     summary = prompts.delimited(event.summary) if state.gate.untrusted else event.summary
-    parts = [*state.words, prompts.SUMMARY.format(summary=summary)]
+    parts = [prompts.SUMMARY.format(summary=summary)]
     if made := [
         spelled(c.tool, c.verdict.arguments)[:200] for c in state.calls if c.may_have_acted
     ]:
         parts.append(prompts.EFFECTS.format(calls="\n".join(made[-20:])))
     if plan := state.gate.plan:
         parts.append(prompts.PLAN_STATE.format(checklist=plan.checklist()))
-    history.summarise(event.upto, "\n\n".join(parts))
+    history.summarise(event.upto, state.words, parts)
 
 
 def _messages_cut(state: State, event: e.MessagesCut) -> None:

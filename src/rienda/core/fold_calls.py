@@ -212,9 +212,9 @@ def decided(state: State, call: CallState, event: e.Decided) -> None:
         call.answers += ((event.value, call.asked.memo),)
         call.phase = "ready"
     elif event.choice == "approve":
-        call.decided, call.decided_at = event, state.at
+        call.decided, call.decided_at, call.approved = event, state.at, True
         if event.value is None:
-            call.phase, call.approved = "ready", True
+            call.phase = "ready"
         else:
             call.phase, call.edit = "new", event
             state.unjudged[call.call.id] = state.edits[event.pending] = call

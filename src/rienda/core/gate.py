@@ -65,6 +65,8 @@ def judge(case: Case) -> Judgement:
         if not call.edit:
             _check_refusals(subject)
             _check_steer(subject)
+        elif call.phase == "new":
+            _check_expiry(subject)
         found = _findings(subject, match, alongside=None)
     except Denial as denial:
         return Judgement(_denied(event, denial))

@@ -103,9 +103,14 @@ class History:
         self.rewrite([*map(_masked, self.messages[:upto]), *self.messages[upto:]])
         self.offloaded = True
 
-    def summarise(self, upto: int, opening: str) -> None:
-        self.task = User(opening)
-        self.rewrite([self.task, *self.messages[upto:]])
+    def summarise(self, upto: int, words: list[str], parts: list[str]) -> None:
+        """The user's `words` in this run open the summary, unless they come after it anyway."""
+        recent = self.messages[upto:]
+        if any(message is self.task for message in recent):
+            opening = User("\n\n".join(parts))
+        else:
+            opening = self.task = User("\n\n".join((*words, *parts)))
+        self.rewrite([opening, *recent])
         self.offloaded = True
 
     def deliver(self) -> None:

@@ -81,11 +81,12 @@ def _outcome_is_unknown(call: CallState, policy: Policy, error: BaseException) -
 def _raised(call: CallState, policy: Policy, error: BaseException) -> e.CallFinished:
     """An author chose the words of a `ToolError`. Any other exception may quote an outsider."""
     text, worded_by_author = described(error), isinstance(error, ToolError)
+    message = text.partition(": ")[2]
     return e.CallFinished(
         call.call.id,
-        f"Error: {text.partition(': ')[2]}" if worded_by_author else text,
+        f"Error: {message}" if worded_by_author else text,
         "refused" if _nothing_happened(policy, error) else "failed",
-        trusted=policy.trusted_output and worded_by_author,
+        trusted=not message or (policy.trusted_output and worded_by_author),
     )
 
 
