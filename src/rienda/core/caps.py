@@ -43,6 +43,8 @@ def check(
                     f"{'its amount' if secret else amount} is above Cap.ask_above={cap.ask_above}"
                 )
                 objections.append(Objection("amount", reason))
+    if not wanted:
+        return (), objections
     charges: dict[str, Charge] = {}
     # Agents of one name share an account. The lowest limit comes last, and so is the one kept.
     for charge in sorted(wanted, key=lambda each: each.limit or 0, reverse=True):

@@ -17,7 +17,7 @@ def round_trip(event: E) -> tuple[E, bytes]:
     """The event as it will be read back, and its bytes. One that could not be is refused."""
     try:
         body = encode(event)
-        return cast(E, decode(body)), body
+        return cast("E", decode(body)), body
     except (TypeError, ValueError, OverflowError, RecursionError) as error:
         cause = str(error).replace("`$.", "`")
         raise ConfigError(f"a value in {type(event).__name__} cannot be stored: {cause}") from None

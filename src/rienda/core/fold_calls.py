@@ -261,8 +261,9 @@ def _publish(state: State, call: CallState, starting: bool = False) -> None:
         state.index_changes.append(change)
         call.indexed = line
     if (warning := warning_about(call)) != call.warning:
-        state.warning_counts.subtract(filter(None, [call.warning]))
-        state.warning_counts.update(filter(None, [warning]))
+        for text, change_by in ((call.warning, -1), (warning, 1)):
+            if text:
+                state.warning_counts[text] = state.warning_counts.get(text, 0) + change_by
         call.warning = warning
 
 

@@ -60,7 +60,6 @@ def judge(case: Case) -> Judgement:
     except InvalidArguments as error:
         return Judgement(_invalid(case, error))
     match = _place_in_plan(subject)
-    event = _described(subject, match)
     try:
         if not call.edit:
             _check_refusals(subject)
@@ -69,15 +68,13 @@ def judge(case: Case) -> Judgement:
             _check_expiry(subject)
         found = _findings(subject, match, alongside=None)
     except Denial as denial:
-        return Judgement(_denied(event, denial))
+        return Judgement(_denied(_described(subject, match), denial))
     if call.edit and call.phase == "new":
-        event = _after_edit(subject, event, found)
+        event = _after_edit(subject, match, found)
     else:
-        event = _verdict(subject, event, found, _beyond_plan(found.objections, match), match)
+        event = _verdict(subject, match, found, _beyond_plan(found.objections, match))
     if event.verdict != "allow":
         return Judgement(event)
-    if event.effect == "read" and not event.grounds:
-        event = replace(event, fingerprint="")  # Nothing will look for it, so it is not stored.
     values: Values | None = subject.valid.values
     if _runs_user_code(case):  # It may have changed them.
         values = values_for(tool, case.request.given, subject.valid.arguments)
@@ -100,7 +97,8 @@ def check_start(
     for_checks = values_for(tool, given, arguments) if _runs_user_code(case) else values
     if values is None or for_checks is None:
         return _changed(case)
-    subject = Subject.of(case, tool, Validated(for_checks, arguments, judged.fingerprint))
+    valid = Validated(for_checks, arguments, tool.name, arguments, judged.fingerprint or None)
+    subject = Subject.of(case, tool, valid)
     if call.started_at is not None:
         return _check_retry(subject) or Clearance(CallStarted(judged.call), values)
     if subject.effect != judged.effect:  # An agent above it now declares the tool graver.
@@ -119,7 +117,7 @@ def check_start(
         standing = [each for each in standing if _is_news(each, judged)]
     else:
         standing = _beyond_plan(standing, match)
-    event = _verdict(subject, _described(subject, match), found, standing, match)
+    event = _verdict(subject, match, found, standing)
     if event.verdict != "allow":
         return event
     same = _reservations(found.charges) == _reservations(judged.charges)
@@ -133,13 +131,14 @@ def _findings(subject: Subject, match: Match, alongside: Sequence[Charge] | None
     charges, by_caps = caps.check(subject, alongside)
     effects_seen, by_repeats = repeats.check(subject, starting=alongside is not None)
     objections = [*by_repeats, *objections, *by_caps]
-    policies = [policy for _, policy in subject.policies]
-    objections += (Objection("autonomy", _why(p)) for p in policies if p.level == "approve")
+    for _, policy in subject.policies:
+        if policy.level == "approve":
+            objections.append(Objection("autonomy", _why(policy)))
     call, gate = subject.case.call, subject.case.state.gate
     if subject.effect != "read" and not match.granted:
         if gate.under_plan and not match.step and call.origin != "undo":
             objections.append(Objection("plan", "it is not in the accepted plan"))
-        if call.after_untrusted and not all(policy.trust_exempt for policy in policies):
+        if call.after_untrusted and not all(each.trust_exempt for _, each in subject.policies):
             reason = (
                 f"the agent has read untrusted text ({call.after_untrusted}), which may have "
                 "steered this call, and no accepted plan grants it"
@@ -161,11 +160,12 @@ def _is_news(objection: Objection, approved: Judged) -> bool:
     return serious and objection.ground not in approved.grounds
 
 
-def _verdict(
-    subject: Subject, event: Judged, found: _Findings, standing: list[Objection], match: Match
-) -> Judged:
+def _verdict(subject: Subject, match: Match, found: _Findings, standing: list[Objection]) -> Judged:
     """`standing` are the objections that nobody has answered."""
-    if any(policy.level == "suggest" for _, policy in subject.policies):
+    suggests = "suggest" in [policy.level for _, policy in subject.policies]
+    plain_read = subject.effect == "read" and not (suggests or found.objections)
+    event = _described(subject, match, with_fingerprint=not plain_read)
+    if suggests:
         reason = "it is declared autonomy='suggest'"
         return replace(event, verdict="suggest", reason=reason, grounds=("autonomy",))
     if found.objections or found.charges or found.effects_seen:
@@ -181,7 +181,7 @@ def _verdict(
     return event
 
 
-def _after_edit(subject: Subject, event: Judged, found: _Findings) -> Judged:
+def _after_edit(subject: Subject, match: Match, found: _Findings) -> Judged:
     """An edit is an approval, of all but a repeat or a change that the person did not make."""
     seen, edited = subject.case.call.verdict, subject.case.request.given
     shown, now = seen.arguments or {}, subject.valid.arguments
@@ -194,12 +194,12 @@ def _after_edit(subject: Subject, event: Judged, found: _Findings) -> Judged:
     if unasked:
         found.objections.insert(0, Objection("changed", unasked))
     grounds = {"changed", "repeat", "repeat in run"}
-    if event.fingerprint == seen.fingerprint:  # As a plain approval, it covers what was shown.
+    if subject.valid.fingerprint == seen.fingerprint:  # A plain approval covers what was shown.
         grounds, found.effects_seen = {"changed"}, seen.effects_seen
     standing = [each for each in found.objections if each.ground in grounds]
-    event = _verdict(subject, event, found, standing, NO_MATCH)
+    event = _verdict(subject, match, found, standing)
     if event.verdict == "allow" and found.objections:
-        return replace(event, reason=_worded(found.objections))
+        return replace(event, reason=_worded(found.objections), by="")
     return event
 
 
@@ -223,8 +223,8 @@ def _why(policy: Policy) -> str:
     return "it declares no effect, so it counts as irreversible"
 
 
-def _described(subject: Subject, match: Match) -> Judged:
-    """The event for a call against which nothing speaks."""
+def _described(subject: Subject, match: Match, with_fingerprint: bool = True) -> Judged:
+    """The event for a call against which nothing speaks. Nothing looks for a plain read's twin."""
     tool, call, texts = subject.tool, subject.case.call, subject.secret_texts
     if subject.secret and subject.case.request.given:  # A short secret is hidden with the whole.
         texts = (call.call.arguments, *texts)
@@ -236,7 +236,7 @@ def _described(subject: Subject, match: Match) -> Judged:
         arguments=subject.valid.arguments,
         effect=subject.effect,
         definition=tool.definition,
-        fingerprint=subject.valid.fingerprint,
+        fingerprint=subject.valid.fingerprint if with_fingerprint else "",
         idempotent=tool.policy.idempotent,
         repeatable=tool.policy.repeatable and subject.repeatable,
         delegate=tool.hands_over,
@@ -318,7 +318,7 @@ def _check_retry(subject: Subject) -> CallLost | None:
 
 def _check_refusals(subject: Subject) -> None:
     gate = subject.case.state.gate
-    if refusal := gate.refused.get(subject.valid.fingerprint):
+    if gate.refused and (refusal := gate.refused.get(subject.valid.fingerprint)):
         raise Denial("refused", subject.without_secrets(refusal))
     if gate.refusals.get(subject.tool.name, 0) >= MAX_REFUSALS:
         raise Denial("refused", f"{MAX_REFUSALS} calls of this tool have been refused in this run")

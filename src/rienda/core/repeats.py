@@ -11,8 +11,11 @@ _IN_CONVERSATION = "it would repeat an identical irreversible call in this conve
 
 def check(subject: Subject, starting: bool) -> tuple[int, list[Objection]]:
     """The journal's number for the latest identical call, and the reasons to ask."""
+    if subject.effect == "read":
+        return 0, []
     case, fingerprint = subject.case, subject.valid.fingerprint
-    call, gate, objections = case.call, case.state.gate, list[Objection]()
+    call, gate = case.call, case.state.gate
+    objections: list[Objection] = []
     if fingerprint in gate.standing:
         reason = "it would repeat an earlier call whose effect may still stand"
         objections.append(Objection("repeat in run", reason))

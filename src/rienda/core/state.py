@@ -1,6 +1,5 @@
 """A run's state, which is nothing but its events folded by `core.fold`."""
 
-from collections import Counter
 from typing import Any, NamedTuple
 
 from rienda.core.calls import CallState, call_id, child_id
@@ -73,7 +72,7 @@ class State:
         self.unjudged: dict[str, CallState] = {}
         self.edits: dict[str, CallState] = {}
         """The calls that were edited, by the id of the decision."""
-        self.warning_counts = Counter[str]()
+        self.warning_counts: dict[str, int] = {}
         self.ledger_changes: list[tuple[str, tuple[Charge, ...]]] = []
         """Reservations for the journal to make, by call. No charges means a refund."""
         self.index_changes: list[IndexChange] = []

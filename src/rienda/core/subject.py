@@ -10,12 +10,11 @@ from rienda.core.validation import GatedTool, Validated
 
 def secret_names(case: Case) -> tuple[str, ...]:
     """The call's secret arguments. Those of a misspelt tool may be any tool's."""
-    policies = [each.policy for each in case.authorities if each.policy]
-    policies = policies if case.tool else [each.policy for each in case.catalogue.values()]
-    names = [name for policy in policies for name in policy.secret]
+    holders = case.authorities if case.tool else case.catalogue.values()
+    names = [name for each in holders if each.policy for name in each.policy.secret]
     if case.call.undoing:
         names += case.call.undoing.secret or ()
-    return tuple(dict.fromkeys(names))
+    return tuple(dict.fromkeys(names)) if names else ()
 
 
 @dataclass(slots=True)
@@ -30,6 +29,7 @@ class Subject:
     effect: Effect
     secret: tuple[str, ...]
     secret_texts: tuple[str, ...]
+    expires_in: float | None
 
     @classmethod
     def of(cls, case: Case, tool: GatedTool, valid: Validated) -> "Subject":
@@ -37,18 +37,19 @@ class Subject:
         effect = tool.policy.effect or "irreversible"
         if len(policies) > 1 and not tool.hands_over:
             effect = gravest([policy.effect or "irreversible" for _, policy in policies])
-        secret, texts = secret_names(case), list[str]()
-        for arguments in (case.request.given, valid.arguments) if secret else ():
-            texts += secret_texts(arguments, secret)
-        return cls(case, tool, valid, policies, effect, secret, tuple(dict.fromkeys(texts)))
+        secret = secret_names(case)
+        texts: tuple[str, ...] = ()
+        if secret:
+            given = secret_texts(case.request.given, secret)
+            texts = tuple(dict.fromkeys((*given, *secret_texts(valid.arguments, secret))))
+        limits = [policy.expires_in for _, policy in policies if policy.expires_in]
+        return cls(
+            case, tool, valid, policies, effect, secret, texts, min(limits) if limits else None
+        )
 
     @property
     def repeatable(self) -> bool:
         return all(policy.repeatable for _, policy in self.policies)
-
-    @property
-    def expires_in(self) -> float | None:
-        return min((p.expires_in for _, p in self.policies if p.expires_in), default=None)
 
     def without_secrets(self, text: str) -> str:
         """For text that a user's code wrote as it failed, which may quote anything."""

@@ -51,7 +51,17 @@ class Validated:
     """What the tool's function gets."""
     arguments: Json
     """The same as JSON, which is what is stored and shown."""
-    fingerprint: str
+    tool: str
+    identity: Json
+    """What equal calls share."""
+    known_fingerprint: str | None = None
+
+    @property
+    def fingerprint(self) -> str:
+        """Worked out on demand, since most reads need none."""
+        if self.known_fingerprint is None:
+            self.known_fingerprint = fingerprint(self.tool, self.identity)
+        return self.known_fingerprint
 
 
 def requested(call: CallState) -> Request:
@@ -95,8 +105,10 @@ def validated(tool: GatedTool, given: Json) -> Validated:
             raise InvalidArguments(f"{name} holds the mask {MASK}, and not the secret itself")
     values, arguments = parsed(tool, given)
     # A default that is made anew each time, such as an id, is no part of a call's identity.
-    steady = tool.policy.effect == "read" or parsed(tool, given)[1] == arguments
-    return Validated(values, arguments, fingerprint(tool.name, arguments if steady else given))
+    steady = (
+        tool.policy.effect == "read" or arguments == given or parsed(tool, given)[1] == arguments
+    )
+    return Validated(values, arguments, tool.name, arguments if steady else given)
 
 
 def values_for(tool: GatedTool, given: Json, arguments: Json) -> dict[str, Any] | None:

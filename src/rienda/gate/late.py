@@ -3,7 +3,6 @@
 import asyncio
 import atexit
 import logging
-import threading
 import time
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +15,6 @@ _running: dict["Straggler", asyncio.Task[Any]] = {}
 class Straggler:
     def __init__(self, record: Callable[[Any], None]) -> None:
         self._record = record
-        self.over = threading.Event()
 
     def follow(self, task: asyncio.Task[Any], in_thread: bool) -> None:
         def ended(task: asyncio.Task[Any]) -> None:
@@ -41,10 +39,9 @@ class Straggler:
 
     def _forget(self) -> None:
         _running.pop(self, None)
-        self.over.set()
 
 
 def _wait_at_exit() -> None:
     deadline = time.monotonic() + EXIT_SECONDS
-    for straggler in list(_running):
-        straggler.over.wait(max(0, deadline - time.monotonic()))
+    while _running and time.monotonic() < deadline:
+        time.sleep(0.01)

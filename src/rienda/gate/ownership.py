@@ -104,7 +104,9 @@ class RunOwner:
         try:
             if self._parent:
                 await self._parent._learn_secrets(self.state, events)
-            if self.journal.group_commits and (events or self.log.has_staged):
+            if not events and not self.log.has_staged:
+                return True
+            if self.journal.group_commits:
                 stored = await group_commit.write(self.log, name, events)
             else:
                 stored = await self.journal.run_blocking(self.log.write_as, name, events)

@@ -1,11 +1,12 @@
 """Judge, wait, start, record: the four things that any caller of the gate does with a call."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from rienda.catalogue.builtins import BuiltinResult, BuiltinTool
+from rienda.catalogue.offer import Offers
 from rienda.catalogue.sub_agents import undo_of
 from rienda.catalogue.toolbox import Toolbox, ToolOwner
 from rienda.core import decisions, gate, outcomes, prompts
@@ -33,7 +34,7 @@ class StartedCall:
 class RunGate:
     """The gate for one run. `parent` is that of the run above, whose agent also has a say.
 
-    `view` makes the run as rules see it. `builtins` gives the built-in tools on offer.
+    `view` makes the run as rules see it. `offers` has the built-in tools of its model.
     """
 
     def __init__(
@@ -44,13 +45,13 @@ class RunGate:
         *,
         parent: "RunGate | None" = None,
         view: Callable[[State], Run] | None = None,
-        builtins: Callable[[], Mapping[str, Tool]] = dict,
+        offers: Offers | None = None,
         result_chars: int = outcomes.RESULT_CHARS,
     ) -> None:
         self.owner, self.agent, self.toolbox = owner, agent, toolbox
         self.journal, self.result_chars = owner.journal, result_chars
         self.view = view or (lambda state: Run(owner.journal, state))
-        self._builtins = builtins
+        self._offers = offers
         self._above: list[RunGate] = [parent, *parent._above] if parent else []
         self._allowed: dict[str, tuple[int, StartedCall]] = {}
         """Each call that may run as it was judged, with the number of its verdict's event."""
@@ -151,8 +152,8 @@ class RunGate:
             holders[:0] = [(agent, toolbox, self) for agent, toolbox in below]
         else:
             tool = catalogue.get(request.tool)
-            if tool is None and call.origin == "model":
-                builtins = self._builtins()
+            if tool is None and call.origin == "model" and self._offers:
+                builtins = self._offers.current(self.toolbox, self.state).builtins
                 tool = builtins.get(request.tool)
                 catalogue = catalogue if tool else {**catalogue, **builtins}
         authorities: list[Authority] = []

@@ -7,20 +7,22 @@ SQLite respects it. Windows has no such fault, and needs none of this.
 """
 
 import contextlib
+import functools
 import os
 import struct
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from rienda.errors import JournalError
 
 if sys.platform == "win32":
+    AVAILABLE = False
 
-    def _set_lock(descriptor: int, kind: str, start: int, length: int) -> None:
+    def _lock(descriptor: int, kind: str, start: int, length: int) -> Callable[[], object]:
         raise NotImplementedError
 
-    AVAILABLE = False
 else:
     import fcntl
 
@@ -28,12 +30,13 @@ else:
     _KINDS = {"shared": fcntl.F_RDLCK, "exclusive": fcntl.F_WRLCK, "none": fcntl.F_UNLCK}
     AVAILABLE = bool(_COMMAND)
 
-    def _set_lock(descriptor: int, kind: str, start: int, length: int) -> None:
+    def _lock(descriptor: int, kind: str, start: int, length: int) -> Callable[[], object]:
+        """A function that sets that lock, and raises `OSError` if it cannot at once."""
         if sys.platform == "darwin":
             request = struct.pack("qqihh", start, length, 0, _KINDS[kind], os.SEEK_SET)
         else:
             request = struct.pack("hhqqi0q", _KINDS[kind], os.SEEK_SET, start, length, 0)
-        fcntl.fcntl(descriptor, _COMMAND, request)
+        return functools.partial(fcntl.fcntl, descriptor, _COMMAND, request)
 
 
 # The bytes by which SQLite tells that a database, and its shared memory, are in use.
@@ -49,7 +52,7 @@ def hold_whole(path: Path) -> int | None:
         return None
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
-        _set_lock(descriptor, "exclusive", 0, 0)
+        _lock(descriptor, "exclusive", 0, 0)()
     except OSError:
         os.close(descriptor)
         return None
@@ -60,53 +63,55 @@ class FileLocks:
     """Made while a connection has the files open, and closed just before that connection is."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path = path.resolve()
-        memory, log = (path.with_name(path.name + ending) for ending in ("-shm", "-wal"))
-        self._opened = {each: each.stat() for each in (path, memory, log) if each.exists()}
+        self._name = name = str(path.resolve())
+        files = (Path(name), Path(f"{name}-wal"))
+        self._opened = [(each, each.stat()) for each in files if each.exists()]
         self._descriptors: list[int] = []
-        self._database: int | None = None
+        self._take_turn: Callable[[], object] = _nothing
+        self.end_writing: Callable[[], object] = _nothing
         if AVAILABLE:
             # Where the file system refuses, `check` still stops this process before an effect.
             with contextlib.suppress(OSError):
-                self._database = self._share(path, _DATABASE_IN_USE)
-                self._share(memory, _MEMORY_IN_USE)
+                database = self._share(name, _DATABASE_IN_USE)
+                self._share(f"{name}-shm", _MEMORY_IN_USE)
+                self._take_turn = _lock(database, "exclusive", *_WRITER)
+                self.end_writing = _lock(database, "none", *_WRITER)
 
-    def _share(self, path: Path, place: tuple[int, int]) -> int:
-        self._descriptors.append(descriptor := os.open(path, os.O_RDWR))
-        _set_lock(descriptor, "shared", *place)
+    def _share(self, name: str, place: tuple[int, int]) -> int:
+        self._descriptors.append(descriptor := os.open(name, os.O_RDWR))
+        _lock(descriptor, "shared", *place)()
         return descriptor
 
     def begin_writing(self, patience: float) -> None:
         """SQLite's own lock on writing could be dropped by another thread in mid-transaction."""
         pause, waited = 0.001, 0.0
-        while self._database is not None:
+        while waited <= patience:
             try:
-                return _set_lock(self._database, "exclusive", *_WRITER)
+                self._take_turn()
+                return
             except (BlockingIOError, PermissionError):
-                if waited > patience:
-                    raise JournalError(
-                        f"cannot use the journal {self._path}: it is locked"
-                    ) from None
-            time.sleep(pause)
-            pause, waited = min(2 * pause, 0.02), waited + pause
-        return None
-
-    def end_writing(self) -> None:
-        if self._database is not None:
-            _set_lock(self._database, "none", *_WRITER)
+                time.sleep(pause)
+                pause, waited = min(2 * pause, 0.02), waited + pause
+        raise JournalError(f"cannot use the journal {self._name}: another process has it locked")
 
     def check(self) -> None:
         """Refuse to go on in files that no other process can see any more."""
-        for path, opened in self._opened.items():
-            with contextlib.suppress(FileNotFoundError):
-                if os.path.samestat(path.stat(), opened):
-                    continue
-            raise JournalError(
-                f"{path} was deleted or replaced while this process had the journal open, so what "
-                "it wrote now would be lost: restart it"
-            )
+        for path, opened in self._opened:
+            try:
+                same = os.path.samestat(path.stat(), opened)
+            except FileNotFoundError:
+                same = False
+            if not same:
+                raise JournalError(
+                    f"{path} was deleted or replaced while this process had the journal open, so "
+                    "what it wrote now would be lost: restart it"
+                )
 
     def close(self) -> None:
-        self._database = None
+        self._take_turn = self.end_writing = _nothing
         while self._descriptors:
             os.close(self._descriptors.pop())
+
+
+def _nothing() -> None:
+    pass

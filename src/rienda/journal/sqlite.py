@@ -15,7 +15,7 @@ from rienda.journal import schema
 from rienda.journal.file_locks import FileLocks
 from rienda.journal.leases import Leases
 from rienda.journal.sql import Sql
-from rienda.journal.store import Journal, Taken
+from rienda.journal.store import Change, Journal, Taken
 from rienda.journal.watch import Watchers
 
 _APPLICATION_ID = int.from_bytes(b"rien")
@@ -42,10 +42,11 @@ class _Connection(sqlite3.Connection):
 class _Use:
     """Holds the connection for a query or a transaction, and words its errors."""
 
-    __slots__ = ("journal", "sync")
+    __slots__ = ("begin", "journal", "sync")
 
-    def __init__(self, journal: "SqliteJournal", sync: str | None) -> None:
-        self.journal, self.sync = journal, sync
+    def __init__(self, journal: "SqliteJournal", sync: str | None, begin: bool = False) -> None:
+        """`sync` is None for reading. Without `begin`, each statement commits by itself."""
+        self.journal, self.sync, self.begin = journal, sync, begin
 
     def __enter__(self) -> sqlite3.Connection:
         journal = self.journal
@@ -60,6 +61,7 @@ class _Use:
                     locks.begin_writing(_BUSY_SECONDS)
                     if self.sync == "FULL":
                         locks.check()
+            if self.begin:
                 connection.execute("BEGIN IMMEDIATE")
             return connection
         except BaseException as error:
@@ -71,7 +73,7 @@ class _Use:
     ) -> None:
         connection = self.journal.connection
         try:
-            if self.sync and connection and not error:
+            if self.begin and connection and not error:
                 try:
                     connection.execute("COMMIT")
                 except sqlite3.Error as failure:
@@ -170,7 +172,13 @@ class SqliteJournal(Journal):
         connection.execute("COMMIT")
 
     def transaction(self, durable: bool = False) -> _Use:
-        return _Use(self, "FULL" if durable else "NORMAL")
+        return _Use(self, "FULL" if durable else "NORMAL", begin=True)
+
+    def commit(self, change: Change) -> int:
+        if not change.is_one_statement:
+            return super().commit(change)
+        with _Use(self, "FULL" if change.durable else "NORMAL") as connection:
+            return self.apply(connection, change)
 
     def reading(self) -> _Use:
         return _Use(self, None)
@@ -222,11 +230,9 @@ class SqliteJournal(Journal):
 
     def forget_deleted(self) -> None:
         """Deleted rows stay in free pages and in the log: rebuild the one, and empty the other."""
-        with self.transaction(durable=True) as connection:
-            connection.execute("COMMIT")  # Neither can be done inside a transaction.
+        with _Use(self, "FULL") as connection:
             connection.execute("VACUUM")
             [(blocked, _, _)] = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-            connection.execute("BEGIN")
         if blocked:
             raise JournalError(
                 f"the runs are deleted, but another program is reading {self.name}, so their text "

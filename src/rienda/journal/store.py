@@ -19,6 +19,7 @@ from rienda.journal.sql import Sql
 from rienda.journal.watch import Watchers
 
 T = TypeVar("T")
+_ROWS_AT_ONCE = 16
 
 
 class Change(msgspec.Struct):
@@ -37,6 +38,12 @@ class Change(msgspec.Struct):
     wakes_run: bool = False
     """It changes what a run with no driver needs, as a decision or a cancellation does."""
 
+    @property
+    def is_one_statement(self) -> bool:
+        """True of most: a few events, and no change to an index."""
+        indexed = self.info or self.ledger_changes or self.index_changes
+        return not indexed and len(self.rows) <= _ROWS_AT_ONCE
+
 
 class Taken(Exception):
     """Another writer took that sequence number, run id or turn."""
@@ -48,6 +55,10 @@ _INSERT_RUN = (
     f"INSERT INTO runs ({', '.join(_FIELDS[1:])}) VALUES ({', '.join('?' for _ in _FIELDS[1:])}) "
     "RETURNING number"
 )
+_INSERT_EVENTS = [
+    f"INSERT INTO events (run, seq, at, hash, body) VALUES {', '.join(['(?, ?, ?, ?, ?)'] * count)}"
+    for count in range(_ROWS_AT_ONCE + 1)
+]
 _UPDATE_RUN = f"UPDATE runs SET {', '.join(f'{name} = ?' for name in _MUTABLE)} WHERE number = ?"
 
 
@@ -127,10 +138,9 @@ class Journal(Queries):
         number, info = change.number, change.info
         if info and not number:
             [(number,)] = sql.execute(_INSERT_RUN, msgspec.structs.astuple(info)[1:]).fetchall()
-        sql.executemany(
-            "INSERT INTO events (run, seq, at, hash, body) VALUES (?, ?, ?, ?, ?)",
-            [(number, *row) for row in change.rows],
-        )
+        for start in range(0, len(change.rows), _ROWS_AT_ONCE):
+            rows = change.rows[start : start + _ROWS_AT_ONCE]
+            sql.execute(_INSERT_EVENTS[len(rows)], [v for row in rows for v in (number, *row)])
         if info and change.number:
             sql.execute(_UPDATE_RUN, (*(getattr(info, name) for name in _MUTABLE), number))
         for name in change.closed:

@@ -1,10 +1,10 @@
 """The loop. Starting, resuming and recovering from a crash are all this one path."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from rienda.catalogue.toolbox import Toolbox
 from rienda.config import AgentConfig
@@ -22,7 +22,6 @@ from rienda.loop.steps.model import ModelStep
 from rienda.loop.steps.review import ReviewStep
 from rienda.loop.steps.sub_agents import SubAgentRun
 from rienda.run import Run
-from rienda.tools import Tool
 
 
 @dataclass(frozen=True)
@@ -36,6 +35,15 @@ class Options:
     """Once set, or on cancellation, the run is left for another driver and not ended."""
 
 
+class _Parent(NamedTuple):
+    """What a sub-agent's driver shares with the run above it."""
+
+    gate: RunGate
+    meter: Meter
+    watchers: list[Watcher]
+    options: Options
+
+
 class Driver:
     """Asks the core for each next step of a run, and hands it to whatever performs that."""
 
@@ -45,32 +53,33 @@ class Driver:
         toolbox: Toolbox,
         log: RunLog,
         options: Options,
-        parent: "Driver | None" = None,
+        parent: _Parent | None = None,
     ) -> None:
         self._config, self._options = config, options
-        self._watchers: list[Watcher] = [
-            *dict.fromkeys((*config.watchers, *(parent._watchers if parent else ())))
-        ]
-        self._owner: RunOwner = RunOwner(
+        self._watchers = [*dict.fromkeys((*config.watchers, *(parent.watchers if parent else ())))]
+        self._owner = RunOwner(
             log,
-            watchers=[*filter(None, [options.on_event]), *self._watchers],
-            parent=parent._owner if parent else None,
+            watchers=[options.on_event, *self._watchers] if options.on_event else self._watchers,
+            parent=parent.gate.owner if parent else None,
             hands_over=options.handover is not None,
         )
-        modelless = log.state.started.modelless
-        self._gate: RunGate = RunGate(
+        offers = None if log.state.started.modelless else config.offers()
+        self._gate = gate = RunGate(
             self._owner,
             config,
             toolbox,
-            parent=parent._gate if parent else None,
+            parent=parent.gate if parent else None,
             view=lambda state: Run(log.journal, state, options.parse, options.deps),
-            builtins=self._builtins,
-            result_chars=RESULT_CHARS if modelless else min(RESULT_CHARS, config.budget),
+            offers=offers,
+            result_chars=min(RESULT_CHARS, config.budget) if offers else RESULT_CHARS,
         )
-        self._meter: Meter = Meter(log, config, parent._meter if parent else None)
-        self._live = self._show_live if options.on_event else None
-        self._calls = CallStep(self._gate, self._meter, options.deps, self._live, self._sub_agent)
-        self._review = ReviewStep(self._gate, config)
+        self._meter = meter = Meter(log, config, parent.meter if parent else None)
+        live = partial(_show_live, log, options.on_event) if options.on_event else None
+        below = partial(_sub_agent, _Parent(gate, meter, self._watchers, options))
+        self._calls = CallStep(gate, meter, options.deps, live, below)
+        self._review = ReviewStep(gate, config)
+        if offers:
+            self._model = ModelStep(gate, config, meter, offers, live)
 
     async def drive(self, takeover: bool = False) -> None:
         """Take the run, and work until it ends or waits."""
@@ -112,19 +121,6 @@ class Driver:
             case e.Event():
                 await self._owner.write(step)
 
-    @cached_property
-    def _model(self) -> ModelStep:
-        """A run with no model never makes one."""
-        return ModelStep(self._gate, self._config, self._meter, self._live)
-
-    def _builtins(self) -> Mapping[str, Tool]:
-        return self._model.offer.builtins
-
-    def _sub_agent(self, config: AgentConfig, toolbox: Toolbox, log: RunLog) -> SubAgentRun:
-        options = replace(self._options, parse=config.parse_output)
-        driver = Driver(config, toolbox, log, options, parent=self)
-        return SubAgentRun(driver._meter, driver.drive)
-
     def _brief(self) -> None:
         state, about = self._owner.state, self._owner.state.started
         if self._watchers and self._owner.holds:
@@ -138,8 +134,15 @@ class Driver:
             )
             show(e.Entry(state.id, state.seq, state.at, briefing), self._watchers)
 
-    def _show_live(self, event: e.Event) -> None:
-        """Show what is never stored. A secret could straddle two pieces, so then nothing is."""
-        state, on_event = self._owner.state, self._options.on_event
-        if on_event and not state.gate.secrets:
-            show(e.Entry(state.id, state.seq, state.at, event), [on_event])
+
+def _sub_agent(parent: _Parent, config: AgentConfig, toolbox: Toolbox, log: RunLog) -> SubAgentRun:
+    options = replace(parent.options, parse=config.parse_output)
+    driver = Driver(config, toolbox, log, options, parent)
+    return SubAgentRun(driver._meter, driver.drive)
+
+
+def _show_live(log: RunLog, on_event: Watcher, event: e.Event) -> None:
+    """Show what is never stored. A secret could straddle two pieces, so then nothing is."""
+    state = log.state
+    if not state.gate.secrets:
+        show(e.Entry(state.id, state.seq, state.at, event), [on_event])

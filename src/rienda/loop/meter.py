@@ -15,12 +15,13 @@ class Meter:
 
     def __init__(self, log: RunLog, config: AgentConfig, parent: "Meter | None") -> None:
         self._log, self.config = log, config
-        self.chain: list[Meter] = [self, *parent.chain] if parent else [self]
+        self.above: list[Meter] = [parent, *parent.above] if parent else []
         self.children: dict[str, Meter] = {}
         """The meters of the sub-agents at work, by call."""
         self.in_flight: e.Spend | None = None
         """The request that its model is answering."""
-        self._stopwatch_zero = time.monotonic() - log.state.worked
+        self._stopwatch_zero = 0.0
+        self._timed: bool = bool(config.limits.seconds) or (parent is not None and parent._timed)
 
     def spend(self) -> e.Spend:
         """What this run and those below it have used, or are about to."""
@@ -31,8 +32,10 @@ class Meter:
         self._stopwatch_zero = time.monotonic() - self._log.state.worked
 
     def seconds_left(self) -> float | None:
-        limited = [each for each in self.chain if each.config.limits.seconds]
-        return min(((m.config.limits.seconds or 0) - m._worked() for m in limited), default=None)
+        if not self._timed:
+            return None
+        limits = [(each, each.config.limits.seconds) for each in (self, *self.above)]
+        return min(seconds - each._worked() for each, seconds in limits if seconds)
 
     def correct_clock(self) -> None:
         """A jump of the journal's clock must not be stored as work, and use up the limit."""

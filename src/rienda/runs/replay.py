@@ -96,7 +96,7 @@ class _Replayer:
             toolbox,
             parent=parent,
             view=lambda state: Run(journal, state, config.parse_output, self._deps),
-            builtins=lambda: config.offers().current(toolbox, state).builtins,
+            offers=None if started.modelless else config.offers(),
         )
         if started.instructions != start.digest(config.instructions):
             report.changes.append(f"the instructions of {config.name} have changed")

@@ -125,7 +125,7 @@ def _way_down(lineage: Sequence[State]) -> tuple[str, ...]:
 def may_have_news(state: State) -> bool:
     """Only a run that had ended can have been undone, so most runs need never look."""
     acted = state.history.runs_that_acted
-    return bool(acted) and (state.reopened or acted != {state.id})
+    return bool(acted) and (state.reopened or len(acted) > 1 or state.id not in acted)
 
 
 def unreported_undos(journal: Journal, state: State) -> list[e.UndoReported]:

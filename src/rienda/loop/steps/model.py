@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from rienda.catalogue.offer import Offer
+from rienda.catalogue.offer import Offer, Offers
 from rienda.config import AgentConfig
 from rienda.core import events as e
 from rienda.core import prompts, steps
@@ -36,10 +36,11 @@ class ModelStep:
         gate: RunGate,
         config: AgentConfig,
         meter: Meter,
+        offers: Offers,
         show_live: Callable[[e.Event], None] | None,
     ) -> None:
         self._gate, self._owner, self._config, self._meter = gate, gate.owner, config, meter
-        self._show_live, self._offers = show_live, config.offers()
+        self._show_live, self._offers = show_live, offers
         self._memo: tuple[object, dict[object, Any]] = (None, {})
 
     @property
@@ -48,12 +49,15 @@ class ModelStep:
 
     async def ask_for_step(self) -> None:
         owner, config = self._owner, self._config
-        if not await owner.write() or await self._report_undos():
+        if not await owner.write():
+            return
+        if undo.may_have_news(owner.state) and await self._report_undos():
             return
         self._gate.toolbox = await config.toolbox()
         state, offer = owner.state, self.offer
         history = state.history
-        if await self._shrink(offer):
+        too_large = state.overflowed or history.tokens(offer.tokens) > config.budget
+        if too_large and await self._shrink(offer):
             return
         if self._memo[0] != (prefix := (id(history), history.epoch, id(offer))):
             self._memo = (prefix, {"keep": (history, offer)})  # Kept, so that no id is used again.
@@ -123,8 +127,6 @@ class ModelStep:
 
     async def _report_undos(self) -> bool:
         state, journal = self._owner.state, self._owner.journal
-        if not undo.may_have_news(state):
-            return False
         if reports := await journal.run_blocking(undo.unreported_undos, journal, state):
             await self._owner.write(*reports)
         return bool(reports)
@@ -162,11 +164,11 @@ class ModelStep:
     async def _ask(self, request: Request, tokens: int) -> Reply | None:
         """The reply, or None once the reason why there is none has been stored."""
         owner, meter, model = self._owner, self._meter, self._config.llm
-        left = meter.seconds_left()
-        metered = [m for m in meter.chain if m.config.limits.tokens or m.config.limits.cost]
+        left, chain = meter.seconds_left(), (meter, *meter.above)
+        metered = [m for m in chain if m.config.limits.tokens or m.config.limits.cost]
         prompt = self._priced(Usage(tokens)) if metered else Usage()
         why = steps.stuck(owner.state, self._config.limits)
-        for each in meter.chain:
+        for each in chain:
             spend, limits = each.spend(), each.config.limits
             spend = replace(spend, usage=spend.usage + prompt) if metered else spend
             why = why or steps.exhausted(spend, limits)
@@ -175,7 +177,7 @@ class ModelStep:
         if why or (left is not None and left <= 0):
             await owner.write(e.RunEnded("stopped", why or OUT_OF_TIME, final=False))
             return None
-        meter.in_flight = e.Spend(1, prompt) if len(meter.chain) > 1 else None
+        meter.in_flight = e.Spend(1, prompt) if meter.above else None
         try:
             if left is None:
                 reply = await model.reply(request)

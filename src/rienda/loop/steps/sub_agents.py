@@ -32,7 +32,7 @@ async def hand_over(
     journal, call, name = gate.journal, started.call, started.call.call.id
     try:
         toolbox = await agent.toolbox()
-        agent.check_priced([each.config for each in meter.chain])
+        agent.check_priced([each.config for each in (meter, *meter.above)])
     except RiendaError as error:
         below = await journal.run_blocking(journal.descendants, gate.state.root)
         if any(info.id == gate.state.child_id(call) for info in below):
