@@ -207,14 +207,20 @@ class AgentConfig:
 
     async def toolbox(self) -> Toolbox:
         """The tools as they are now. Servers start, together, on first use."""
-        toolsets = self._toolsets
+        if not (toolsets := self._toolsets):
+            return self._own_toolbox
         try:
-            lists = await asyncio.gather(*(each.tools() for each in toolsets)) if toolsets else []
+            lists = await asyncio.gather(*(each.tools() for each in toolsets))
         except RiendaError:
             if not self._started:  # The agent cannot start, so it needs none of them.
                 await asyncio.gather(*(each.aclose() for each in toolsets))
             raise
         return self._toolbox_for(lists)
+
+    @cached_property
+    def _own_toolbox(self) -> Toolbox:
+        """For an agent with no server, whose tools never change."""
+        return self._toolbox_for([])
 
     def _toolbox_for(self, lists: list[Sequence[Tool]]) -> Toolbox:
         known, toolbox = vars(self).get("_latest", (None, None))

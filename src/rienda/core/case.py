@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NamedTuple, Protocol
 
+from msgspec import Struct
+
 from rienda.core.calls import CallState
 from rienda.core.events import Charge
 from rienda.core.policy import Effect, Policy
@@ -39,8 +41,7 @@ Rule = Callable[[ToolCall, Any], Deny | Ask | bool | None]
 """A function of the call and the run. None or True means no objection; False denies."""
 
 
-@dataclass(frozen=True, slots=True)
-class Authority:
+class Authority(Struct, frozen=True):
     """One agent's say over a call. `policy` is None if it has no tool of that name."""
 
     agent: str
@@ -49,7 +50,7 @@ class Authority:
     run: Any = None
 
 
-class EarlierCalls(NamedTuple):
+class EarlierCalls(Struct, frozen=True):
     """What the journal knows of other calls like this one. Each run is named by its id."""
 
     latest: int = 0
@@ -73,8 +74,7 @@ class Ledger(Protocol):
     ) -> EarlierCalls: ...
 
 
-@dataclass(slots=True)
-class Case:
+class Case(Struct):
     """All that a verdict depends on."""
 
     state: State

@@ -36,7 +36,8 @@ def apply(state: State, event: e.Event, at: float) -> None:
     if kind is e.Claimed or kind is e.ClockJumped:
         state.clock = at
     elif driven and kind.appended_by != "person":
-        state.worked, state.clock = state.worked + max(0.0, at - state.clock), at
+        state.worked += at - state.clock if at > state.clock else 0.0
+        state.clock = at
 
 
 def must_sync(state: State, event: e.Event) -> bool:

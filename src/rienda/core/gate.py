@@ -5,9 +5,9 @@ rules, the caps, repeats, autonomy and trust, and the strictest of them wins.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from rienda.core import caps, prompts, repeats, rules
@@ -27,7 +27,7 @@ MAX_REFUSALS = 3
 Values = dict[str, Any]
 
 
-class Judgement(NamedTuple):
+class Judgement(Struct, frozen=True):
     event: Judged
     values: Values | None = None
     """For a call that may run, what its tool is to get."""
@@ -40,8 +40,7 @@ class Clearance(NamedTuple):
     values: Values
 
 
-@dataclass(slots=True)
-class _Findings:
+class _Findings(Struct):
     objections: list[Objection]
     charges: tuple[Charge, ...]
     effects_seen: int

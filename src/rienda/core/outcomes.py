@@ -1,9 +1,9 @@
 """What a tool's return or exception means: whether it acted, and whether its words are trusted."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from rienda.core import events as e
@@ -24,8 +24,7 @@ RESULT_CHARS = 24_000
 _MAX_STRUCTURE_DEPTH = 200
 
 
-@dataclass(frozen=True, slots=True)
-class Returned:
+class Returned(Struct, frozen=True):
     """What a tool returned, in the forms that are stored."""
 
     text: str

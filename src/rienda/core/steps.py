@@ -1,11 +1,11 @@
 """What a run does next, given its state."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from decimal import Decimal
 from enum import Enum
 
 import msgspec
+from msgspec import Struct
 
 from rienda.core import events as e
 from rienda.core import prompts
@@ -16,13 +16,11 @@ from rienda.core.policy import Limits
 from rienda.core.state import State
 
 
-@dataclass(slots=True)
-class Judge:
+class Judge(Struct):
     call: CallState
 
 
-@dataclass(slots=True)
-class Perform:
+class Perform(Struct):
     """Run one effect, or several reads at once."""
 
     calls: list[CallState]

@@ -1,6 +1,6 @@
 """A valid call, with the declarations of every agent that has a say in it."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from rienda.core.case import Case
 from rienda.core.policy import Effect, Policy, gravest
@@ -17,8 +17,7 @@ def secret_names(case: Case) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names)) if names else ()
 
 
-@dataclass(slots=True)
-class Subject:
+class Subject(Struct):
     """What each of the gate's checks looks at. The strictest declaration counts."""
 
     case: Case

@@ -3,10 +3,10 @@
 import contextlib
 import hashlib
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 import msgspec
+from msgspec import Struct
 
 from rienda.core import prompts
 from rienda.core.arguments import decode_arguments
@@ -36,8 +36,7 @@ class GatedTool(Protocol):
     def parse(self, arguments: Json, /) -> tuple[dict[str, Any], Json]: ...
 
 
-@dataclass(slots=True)
-class Request:
+class Request(Struct):
     """A tool's name and the arguments to validate, or the fault that kept them from being read."""
 
     tool: str
@@ -45,8 +44,7 @@ class Request:
     fault: InvalidArguments | None = None
 
 
-@dataclass(slots=True)
-class Validated:
+class Validated(Struct):
     values: dict[str, Any]
     """What the tool's function gets."""
     arguments: Json

@@ -20,16 +20,25 @@ async def invoke(
     if started.call.is_read:
         return await _read(started, context, min(timeout, seconds_left or timeout))
     # An effect is never cut off midway. If it outlives its timeout, its result is taken late.
-    straggler = Straggler(partial(gate.record_late, started))
-    token = on_late_outcome.set(straggler.report)
-    task = asyncio.create_task(_outcome(started, context))
-    on_late_outcome.reset(token)
+    straggler, loop = Straggler(partial(gate.record_late, started)), asyncio.get_running_loop()
+    over = asyncio.Event()
+
+    async def act() -> Any:
+        on_late_outcome.set(straggler.report)
+        try:
+            return await _outcome(started, context)
+        finally:
+            over.set()
+
+    task, timer = loop.create_task(act()), loop.call_later(timeout, over.set)
     in_thread = getattr(started.tool.invoke, "blocking", False)
     try:
-        await asyncio.wait([task], timeout=timeout)
+        await over.wait()
     except asyncio.CancelledError:
         straggler.follow(task, in_thread)
         raise
+    finally:
+        timer.cancel()
     if task.done():
         return OutcomeUnknown("the tool was cancelled") if task.cancelled() else task.result()
     straggler.follow(task, in_thread)

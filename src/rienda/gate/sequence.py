@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from rienda.catalogue.builtins import BuiltinResult, BuiltinTool
 from rienda.catalogue.offer import Offers
@@ -22,8 +23,7 @@ from rienda.tools import Tool
 from rienda.tools.results import as_returned
 
 
-@dataclass(slots=True)
-class StartedCall:
+class StartedCall(Struct):
     """A call whose start is stored. Its tool may now be run, once, with these values."""
 
     call: CallState
@@ -64,9 +64,10 @@ class RunGate:
         """Stage the verdict on a call that has been proposed or edited."""
         case, tool = await self.case(call)
         if tool is None or (tool.policy.effect == "read" and not (tool.policy.cap or self._above)):
-            event, values = gate.judge(case)  # It does not ask the journal.
+            judgement = gate.judge(case)  # It does not ask the journal.
         else:
-            event, values = await self.journal.run_blocking(gate.judge, case)
+            judgement = await self.journal.run_blocking(gate.judge, case)
+        event, values = judgement.event, judgement.values
         self.owner.log.stage(event)
         self._allowed.pop(event.call, None)
         if tool and values is not None:

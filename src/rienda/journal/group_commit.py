@@ -1,7 +1,8 @@
 """Group commit: runs that write in one turn of the event loop share a transaction and a sync."""
 
 import asyncio
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from rienda.core.events import Event
 from rienda.journal.log import RunLog
@@ -10,8 +11,7 @@ from rienda.journal.store import Journal
 _Place = tuple[asyncio.AbstractEventLoop, Journal]
 
 
-@dataclass(slots=True)
-class _Write:
+class _Write(Struct):
     log: RunLog
     driver: str
     events: tuple[Event, ...]

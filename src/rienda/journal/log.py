@@ -6,6 +6,8 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from rienda.core import events as e
 from rienda.core import fold, shown
 from rienda.core.encoding import round_trip
@@ -23,14 +25,14 @@ _LONG_RUN = 40
 _MOST_KEPT = 32
 
 
-class _Staged(NamedTuple):
+class _Staged(Struct, frozen=True):
     seq: int
     micros: int
     event: e.Event
     body: bytes
 
 
-class _Listing(NamedTuple):
+class _Listing(Struct, frozen=True):
     """What the run's row in the list depends on."""
 
     status: e.Status
@@ -186,10 +188,9 @@ class RunLog:
 
     def _current_listing(self) -> _Listing:
         state = self.state
-        deadlines = [each.expires_at for each in state.pending.values() if each.expires_at]
         return _Listing(
             state.status,
-            0.0 if state.due else min(deadlines, default=None),
+            0.0 if state.due else _first_expiry(state),
             state.gate.untrusted,
             state.direct_call_key,
             len(state.gate.secrets),
@@ -206,10 +207,11 @@ class RunLog:
             index_changes=state.index_changes,
             repeat_scope=state.gate.repeat_scope,
         )
-        for seq, micros, event, body in self._staged:
-            digest = chain.link(key, digest, state.id, seq, micros, body)
-            change.rows.append((seq, micros, digest, body))
-            change.durable = change.durable or (event.synced and fold.must_sync(state, event))
+        for each in self._staged:
+            digest = chain.link(key, digest, state.id, each.seq, each.micros, each.body)
+            change.rows.append((each.seq, each.micros, digest, each.body))
+            if each.event.synced and fold.must_sync(state, each.event):
+                change.durable = True
         listing = self._current_listing()
         if listing != self._listing or state.pending.keys() != self._pending:
             change.info = self._info(listing)
@@ -229,8 +231,9 @@ class RunLog:
         if change.info:
             self._listing, self._pending = self._current_listing(), set(state.pending)
         if self.on_entry:
-            for seq, micros, event, _ in staged:
-                self.on_entry(e.Entry(state.id, seq, micros / 1e6, shown.event(state, event)))
+            for each in staged:
+                event = shown.event(state, each.event)
+                self.on_entry(e.Entry(state.id, each.seq, each.micros / 1e6, event))
 
     def _info(self, listing: _Listing) -> RunInfo:
         state, started = self.state, self.state.started
@@ -251,3 +254,9 @@ class RunLog:
             updated=state.at,
             warnings=listing.warnings or None,
         )
+
+
+def _first_expiry(state: State) -> float | None:
+    return min(
+        (each.expires_at for each in state.pending.values() if each.expires_at), default=None
+    )
