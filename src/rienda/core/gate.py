@@ -181,7 +181,7 @@ def _verdict(subject: Subject, match: Match, found: _Findings, standing: list[Ob
 
 
 def _after_edit(subject: Subject, match: Match, found: _Findings) -> Judged:
-    """An edit is an approval, of all but a repeat or a change that the person did not make."""
+    """An edit is an approval, of all but a repeat, a new rule or a change that nobody made."""
     seen, edited = subject.case.call.verdict, subject.case.request.given
     shown, now = seen.arguments or {}, subject.valid.arguments
     kept = [name for name, value in shown.items() if edited.get(name) == value]
@@ -195,7 +195,7 @@ def _after_edit(subject: Subject, match: Match, found: _Findings) -> Judged:
     grounds = {"changed", "repeat", "repeat in run"}
     if subject.valid.fingerprint == seen.fingerprint:  # A plain approval covers what was shown.
         grounds, found.effects_seen = {"changed"}, seen.effects_seen
-    standing = [each for each in found.objections if each.ground in grounds]
+    standing = [each for each in found.objections if each.ground in grounds or _is_news(each, seen)]
     event = _verdict(subject, match, found, standing)
     if event.verdict == "allow" and found.objections:
         return replace(event, reason=_worded(found.objections), by="")

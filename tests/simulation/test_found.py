@@ -1,0 +1,38 @@
+"""Faults that the simulation found, each reduced to a few lines."""
+
+import pytest
+
+from rienda import Agent, Ask, tool
+from rienda.testing import ScriptedModel, call
+
+
+@pytest.fixture
+def paid():
+    return []
+
+
+@pytest.fixture
+def pay(paid):
+    @tool(effect="irreversible", secret=["pin"])
+    def pay(to: str, amount: int, pin: str = "") -> None:
+        """Pay."""
+        paid.append((to, amount))
+
+    return pay
+
+
+@pytest.mark.parametrize("amount", [9, 5])
+def test_an_edit_does_not_answer_a_rule_that_asked_later(pay, paid, amount):
+    watched = set()
+
+    def rule(call, run):
+        return Ask("that payee is watched") if call.arguments["to"] in watched else None
+
+    agent = Agent(ScriptedModel(call("pay", to="ana", amount=9), "ok"), tools=[pay], rules=[rule])
+    run = agent.run_sync("Pay")
+    watched.add("ana")
+    agent.approve(run.pending[0].id, by="ops", arguments={"amount": amount})
+    (again,) = agent.resume_sync(run.id).pending
+    assert "watched" in again.reason and not paid
+    agent.approve(again.id, by="ops")
+    assert agent.resume_sync(run.id).status == "done" and paid == [("ana", amount)]
