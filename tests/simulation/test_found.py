@@ -2,7 +2,7 @@
 
 import pytest
 
-from rienda import Agent, Ask, tool
+from rienda import Agent, Ask, Desk, tool
 from rienda.testing import ScriptedModel, call
 
 
@@ -36,3 +36,14 @@ def test_an_edit_does_not_answer_a_rule_that_asked_later(pay, paid, amount):
     assert "watched" in again.reason and not paid
     agent.approve(again.id, by="ops")
     assert agent.resume_sync(run.id).status == "done" and paid == [("ana", amount)]
+
+
+def test_a_call_keeps_its_reasons_after_an_invalid_edit(pay):
+    model = ScriptedModel(call("pay", to="ana", amount=9))
+    agent = Agent(model, tools=[pay], rules=[lambda call, run: Ask("that payee is watched")])
+    run = agent.run_sync("Pay")
+    for _ in range(2):
+        Desk().approve(run.pending[0].id, by="ops", arguments={"amount": "lots"})
+        run = agent.resume_sync(run.id)
+        reason = run.pending[0].reason
+        assert reason.count("is not valid") == 1 and "that payee is watched" in reason

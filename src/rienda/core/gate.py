@@ -24,6 +24,7 @@ from rienda.errors import InvalidArguments, nearest
 from rienda.text import storable
 
 MAX_REFUSALS = 3
+_AS_IT_WAS = ", so the call stands as it was: "
 Values = dict[str, Any]
 
 
@@ -274,7 +275,9 @@ def _invalid(case: Case, error: InvalidArguments) -> Judged:
     )
     why = storable(why)
     if call.edit and call.judged:
-        why = f"the edit by {call.edit.by} is not valid ({why}), so the call stands as it was"
+        # The next approval answers the call's objections, so they are shown again.
+        objections = call.judged.reason.rpartition(_AS_IT_WAS)[2]
+        why = f"the edit by {call.edit.by} is not valid ({why}){_AS_IT_WAS}{objections}"
         event = replace(call.judged, verdict="ask", reason=why, by="")
     else:
         name = storable(case.request.tool[:100])
