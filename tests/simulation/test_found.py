@@ -2,7 +2,7 @@
 
 import pytest
 
-from rienda import Agent, Ask, Desk, tool
+from rienda import Agent, Ask, Desk, Limits, tool
 from rienda.testing import ScriptedModel, call
 
 
@@ -47,3 +47,29 @@ def test_a_call_keeps_its_reasons_after_an_invalid_edit(pay):
         run = agent.resume_sync(run.id)
         reason = run.pending[0].reason
         assert reason.count("is not valid") == 1 and "that payee is watched" in reason
+
+
+@pytest.mark.parametrize("review_every", [0, 1])
+def test_a_steer_that_a_limit_kept_from_the_model_stays_in_its_run(pay, review_every):
+    model = ScriptedModel(call("pay", to="ana", amount=9), "Hi.")
+    agent = Agent(model, tools=[pay], limits=Limits(steps=1))
+    run = agent.run_sync("Pay Ana", conversation="c", review_every=review_every)
+    agent.steer(run.id, "And pay Bob")
+    while run.pending:
+        agent.reject(run.pending[0].id, by="ops")
+        run = agent.resume_sync(run.id)
+    assert run.status == "stopped"
+    agent.run_sync("Hello", conversation="c")
+    shown = repr(model.requests[-1].messages)
+    assert "Pay Ana" in shown and "Bob" not in shown
+
+
+def test_a_steer_that_the_model_answered_stays_in_the_conversation(pay):
+    model = ScriptedModel(call("pay", to="ana", amount=9), "I will.", "Hi.")
+    agent = Agent(model, tools=[pay])
+    run = agent.run_sync("Pay Ana", conversation="c")
+    agent.steer(run.id, "And pay Bob")
+    agent.reject(run.pending[0].id, by="ops")
+    agent.resume_sync(run.id)
+    agent.run_sync("Hello", conversation="c")
+    assert "Bob" in repr(model.requests[-1].messages)

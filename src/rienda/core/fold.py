@@ -58,6 +58,7 @@ def _started(state: State, event: e.RunStarted) -> None:
         history.drop_unread()
     if not event.fork:
         history.deliver()
+        history.unanswered_steers.clear()  # Format 1 passed them on.
         history.task = User(event.task, event.media)
         history.add(history.task)
         history.words.append(event.task)
@@ -94,6 +95,8 @@ def _replied(state: State, event: e.Replied) -> None:
     state.overflows, state.overflowed = 0, False
     state.history.calibrate(event.usage.input_tokens)
     state.history.add(Assistant(event.text, event.calls, event.native))
+    if state.history.unanswered_steers:
+        state.history.note_reply()
     if event.stop == "refusal":
         state.ending = e.RunEnded("failed", f"the model refused: {event.text or 'no reason given'}")
     if event.calls:
@@ -132,6 +135,7 @@ def _steered(state: State, event: e.Steered) -> None:
     state.history.words.append(event.text)
     state.history.inbox.append(event.text)
     state.history.unread_steers += 1
+    state.history.unanswered_steers.append(event.text)
 
 
 def _undo_reported(state: State, event: e.UndoReported) -> None:

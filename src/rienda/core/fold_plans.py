@@ -112,7 +112,8 @@ def rewound(state: State, event: e.Rewound) -> None:
     if state.sent_back is None or state.turn:
         raise IllegalEvent("no stretch was sent back, or its undos are still open")
     messages, _, marks = state.checkpoint
-    parts = [*state.words[1:], event.text]  # What the user added meanwhile still holds.
+    # What the user added meanwhile still holds. What is unread is still to be delivered.
+    parts = [*(text for text in state.words[1:] if text not in state.history.inbox), event.text]
     if plan := state.gate.plan:
         for index, progress in enumerate(plan.progress):
             progress.mark = marks[index] if len(marks) == len(plan.progress) else "open"

@@ -63,6 +63,8 @@ class History:
         self.inbox: list[str] = []
         """Messages for the current run that its model has not read."""
         self.unread_steers = 0
+        self.unanswered_steers: list[str] = []
+        """The unread steers, after any that have joined the messages and had no reply yet."""
         self.news: list[str] = []
         """Late results and undos, which the model reads in whichever run comes next."""
         self.runs_that_acted: set[str] = set()
@@ -119,8 +121,18 @@ class History:
         self.news, self.inbox, self.unread_steers = [], [], 0
 
     def drop_unread(self) -> None:
-        del self.words[len(self.words) - self.unread_steers :]
-        self.inbox, self.unread_steers = [], 0
+        """A steer can join the messages just before a limit or a cancellation ends the run."""
+        steers = self.unanswered_steers
+        del self.words[len(self.words) - len(steers) :]
+        if len(steers) > self.unread_steers:
+            latest = [*takewhile(lambda m: not isinstance(m, Assistant), reversed(self.messages))]
+            read = [m for m in latest if m is self.task or m.text not in steers]
+            self.rewrite([*self.messages[: len(self.messages) - len(latest)], *reversed(read)])
+        self.inbox, self.unread_steers, self.unanswered_steers = [], 0, []
+
+    def note_reply(self) -> None:
+        """The model has read every steer but those that came while it was replying."""
+        del self.unanswered_steers[: len(self.unanswered_steers) - self.unread_steers]
 
     def oversize(self, budget: int, overflows: int) -> int:
         """The size in tokens above which messages must be cut before the next request, or 0.
