@@ -1,5 +1,7 @@
 """Faults that the simulation found, each reduced to a few lines."""
 
+import json
+
 import pytest
 
 from rienda import Agent, Ask, Desk, Limits, tool
@@ -73,3 +75,28 @@ def test_a_steer_that_the_model_answered_stays_in_the_conversation(pay):
     agent.resume_sync(run.id)
     agent.run_sync("Hello", conversation="c")
     assert "Bob" in repr(model.requests[-1].messages)
+
+
+def step(**arguments):
+    arguments = {"to": "ana", "amount": 9, **arguments}
+    return {"description": "Pay", "tool": "pay", "arguments": arguments, "done_when": ""}
+
+
+@pytest.mark.parametrize(
+    "other", [step(amount=5), step(amount="lots"), {"tool": "pay"}], ids=["good", "bad", "invalid"]
+)
+def test_the_call_that_proposes_a_plan_shows_no_secret(pay, other):
+    model = ScriptedModel(
+        call("propose_plan", goal="Pay", steps=[step(pin="hunter2"), other]), "No."
+    )
+    seen = []
+    run = Agent(model, tools=[pay]).run_sync("Pay", plan="auto", on_event=seen.append)
+    assert "hunter2" not in repr([seen, run.calls, run.events(), run.pending])
+
+
+def test_a_plan_that_cannot_be_used_shows_no_secret(pay):
+    drafts = [step(pin="hunter2")], [step(pin="ana"), step(amount=5)]
+    model = ScriptedModel(*(json.dumps({"goal": "Pay", "steps": each}) for each in drafts))
+    run = Agent(model, tools=[pay]).run_sync("Pay", plan=True)
+    assert "hunter2" not in repr(run.events())
+    assert run.pending[0].plan.steps[0].arguments == step(pin="[secret]")["arguments"]

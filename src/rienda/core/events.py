@@ -337,6 +337,7 @@ class PlanFaulted(Event, frozen=True):
     text: str
     faults: str
     usage: Safe[Usage] = NO_USAGE
+    secret_texts: Private[tuple[str, ...]] = ()
 
 
 class StepMarked(Event, frozen=True):

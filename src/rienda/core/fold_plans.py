@@ -36,6 +36,7 @@ def _planner_spoke(state: State, text: str, usage: Usage) -> None:
 
 
 def faulted(state: State, event: e.PlanFaulted) -> None:
+    state.gate.secrets.update(event.secret_texts)
     _planner_spoke(state, event.text, event.usage)
     state.planner = [*(state.planner or ()), User(prompts.PLAN_FAULTS.format(faults=event.faults))]
     state.errors += 1

@@ -15,10 +15,10 @@ from rienda.core.arguments import listed_faults
 from rienda.core.case import Case, Denial, Objection
 from rienda.core.events import CallLost, CallStarted, Charge, Judged
 from rienda.core.messages import Json
-from rienda.core.plan import NO_MATCH, Match
+from rienda.core.plan import NO_MATCH, PROPOSE_PLAN, Match
 from rienda.core.policy import Policy
 from rienda.core.secrets import redacted, secret_texts
-from rienda.core.subject import Subject, secret_names
+from rienda.core.subject import Subject, secret_names, secrets_in_plan
 from rienda.core.validation import Validated, validated, values_for
 from rienda.errors import InvalidArguments, nearest
 from rienda.text import storable
@@ -266,6 +266,8 @@ def _invalid(case: Case, error: InvalidArguments) -> Judged:
     texts = [*secret_texts(case.request.given, secret)]
     if secret and (case.tool or case.request.given.keys() & secret or case.request.fault):
         texts += [call.call.arguments] if len(call.call.arguments) > 2 else []
+    if case.request.tool == PROPOSE_PLAN:
+        texts += secrets_in_plan(case.request.given, case.catalogue)
     hidden = {*texts, *(case.state.gate.secrets if error.from_user_code else ())}
     # A message may quote a value, and is masked before it is cut short.
     why = (

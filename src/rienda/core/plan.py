@@ -10,6 +10,8 @@ from rienda.core.messages import Json, Value
 from rienda.core.secrets import Safe
 
 Mark = Literal["open", "done", "failed", "dropped"]
+PROPOSE_PLAN = "propose_plan"
+"""The built-in tool whose arguments are a plan."""
 
 
 class Step(Value, frozen=True):

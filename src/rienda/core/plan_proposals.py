@@ -5,14 +5,17 @@ from typing import Literal
 
 import msgspec
 
+from rienda.core.answers import unfenced
 from rienda.core.arguments import MAX_DEPTH, too_deep
-from rienda.core.events import PlanProposed
-from rienda.core.messages import Json
+from rienda.core.events import PlanFaulted, PlanProposed
+from rienda.core.messages import Json, Usage
 from rienda.core.plan import Plan, Step, is_bound
 from rienda.core.secrets import masked, redacted, secret_texts
 from rienda.core.state import State
+from rienda.core.subject import secrets_in_plan
 from rienda.core.validation import GatedTool, parsed
 from rienda.errors import ConfigError, InvalidArguments, nearest
+from rienda.text import storable
 
 MIN_STEPS, MAX_STEPS, MAX_WRITTEN_STEPS = 2, 8, 1000
 
@@ -90,6 +93,17 @@ def proposal(
         secret={name: tuple(tool.policy.secret) for name, tool in used.items()},
         secret_texts=tuple(secrets),
     )
+
+
+def faulted(
+    text: str, error: Exception, usage: Usage, tools: Mapping[str, GatedTool]
+) -> PlanFaulted:
+    """The event for a planner's reply that cannot be used. It may still name secrets."""
+    try:
+        secrets = secrets_in_plan(msgspec.json.decode(unfenced(text)), tools)
+    except (msgspec.DecodeError, RecursionError):
+        secrets = ()
+    return PlanFaulted(text, storable(str(error)), usage, secrets)
 
 
 def _faults(step: Step, number: int, plan: Plan, tool: GatedTool, for_model: bool) -> Iterator[str]:

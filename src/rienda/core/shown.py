@@ -16,7 +16,7 @@ from rienda.core import events as e
 from rienda.core.calls import CallState, spelled
 from rienda.core.messages import Call, Json
 from rienda.core.pending import Pending
-from rienda.core.plan import Plan
+from rienda.core.plan import PROPOSE_PLAN, Plan
 from rienda.core.secrets import MASK, masked, redacted
 from rienda.core.state import State
 
@@ -36,9 +36,14 @@ def arguments(state: State, call: CallState, judged: e.Judged | None = None) -> 
 
 
 def _free_text(call: CallState, judged: e.Judged) -> Collection[str]:
-    """The arguments that are prose: a sub-agent's task, and the result that an undo is given."""
+    """The arguments that are prose: a sub-agent's task, a plan, the result that an undo is given.
+
+    A plan is decided on as `plan` shows it, and not as the call that proposed it.
+    """
     names = (judged.arguments or {}).keys()
-    if judged.delegate or (call.undoing and call.undoing.secret is None):
+    if judged.delegate or judged.tool == PROPOSE_PLAN:
+        return names
+    if call.undoing and call.undoing.secret is None:
         return names
     return names & {"result"} if call.undoing else ()
 

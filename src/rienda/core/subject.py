@@ -1,8 +1,11 @@
 """A valid call, with the declarations of every agent that has a say in it."""
 
+from collections.abc import Mapping
+
 from msgspec import Struct
 
 from rienda.core.case import Case
+from rienda.core.plan import PROPOSE_PLAN
 from rienda.core.policy import Effect, Policy, gravest
 from rienda.core.secrets import redacted, secret_texts
 from rienda.core.validation import GatedTool, Validated
@@ -15,6 +18,18 @@ def secret_names(case: Case) -> tuple[str, ...]:
     if case.call.undoing:
         names += case.call.undoing.secret or ()
     return tuple(dict.fromkeys(names)) if names else ()
+
+
+def secrets_in_plan(plan: object, tools: Mapping[str, GatedTool]) -> tuple[str, ...]:
+    """The secret values in a plan's JSON, as a model wrote it. The plan need not be usable."""
+    steps = plan.get("steps") if isinstance(plan, dict) else None
+    texts: list[str] = []
+    for step in steps if isinstance(steps, list) else ():
+        if isinstance(step, dict) and isinstance(arguments := step.get("arguments"), dict):
+            tool = tools.get(str(step.get("tool")))
+            for each in [tool] if tool else tools.values():
+                texts += secret_texts(arguments, each.policy.secret)
+    return tuple(dict.fromkeys(texts))
 
 
 class Subject(Struct):
@@ -41,6 +56,8 @@ class Subject(Struct):
         if secret:
             given = secret_texts(case.request.given, secret)
             texts = tuple(dict.fromkeys((*given, *secret_texts(valid.arguments, secret))))
+        elif tool.name == PROPOSE_PLAN:
+            texts = secrets_in_plan(case.request.given, case.catalogue)
         limits = [policy.expires_in for _, policy in policies if policy.expires_in]
         return cls(
             case, tool, valid, policies, effect, secret, texts, min(limits) if limits else None

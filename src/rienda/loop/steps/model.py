@@ -15,7 +15,7 @@ from rienda.core import prompts, steps
 from rienda.core.answers import check_answer, unfenced
 from rienda.core.messages import Call, Message, ToolSpec, Usage, User
 from rienda.core.plan import Plan
-from rienda.core.plan_proposals import plan_schema, proposal
+from rienda.core.plan_proposals import faulted, plan_schema, proposal
 from rienda.core.policy import Limits
 from rienda.errors import ConfigError
 from rienda.gate import RunGate
@@ -112,7 +112,7 @@ class ModelStep:
                 plan = msgspec.json.decode(unfenced(text), type=Plan)
                 event = proposal(plan, toolbox.tools, state, "planner")
             except (msgspec.DecodeError, ConfigError, RecursionError) as error:
-                await owner.write(e.PlanFaulted(text, storable(str(error)), usage))
+                await owner.write(faulted(text, error, usage, toolbox.tools))
             else:
                 await owner.write(replace(event, usage=usage))
 
