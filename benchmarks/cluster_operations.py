@@ -4,6 +4,7 @@ A run has five steps: two reads, two payments under a cap, and the answer. Reque
 are counted in its log, and Temporal's in its metrics. Sweeps and polls are included.
 """
 
+import itertools
 import re
 import sys
 import time
@@ -46,11 +47,14 @@ def counters(admin, log, temporal, processes):
     }
 
 
+INVOICES = itertools.count()
+
+
 def play(amount):
     look, agent = shop.step("look"), shop.agent
-    task = shop.script(look, shop.step("pay", amount=1), look, shop.step("pay", amount=amount))
     for _ in range(RUNS):
-        agent.submit_sync(task)
+        first, second = (shop.step("pay", amount=n, invoice=next(INVOICES)) for n in (1, amount))
+        agent.submit_sync(shop.script(look, first, look, second))
     until(lambda: not agent.runs(status="running", limit=1), 600, 1)
     for pending in agent.pending():
         agent.approve(pending.id, by="ops")

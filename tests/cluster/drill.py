@@ -19,7 +19,7 @@ FREEZE_SECONDS = 20
 def _task(number):
     """Three payments, of which every fourth run's last needs approval."""
     last = shop.ASK_ABOVE + 1 if number % 4 == 0 else 30
-    payments = (shop.step("pay", amount=amount, seconds=0.4) for amount in (10, 20, last))
+    payments = (shop.step("pay", amount=n, seconds=0.4, invoice=number) for n in (10, 20, last))
     return shop.script(shop.step("look"), *payments)
 
 

@@ -58,7 +58,12 @@ async def look(context: Context, seconds: float = 0, until: str = "") -> str:
     cap=Cap(amount="amount", ask_above=ASK_ABOVE, per_day=PER_DAY),
 )
 async def pay(
-    context: Context, amount: int, seconds: float = 0, until: str = "", pin: str = ""
+    context: Context,
+    amount: int,
+    seconds: float = 0,
+    until: str = "",
+    pin: str = "",
+    invoice: int = 0,
 ) -> str:
     """Pay a supplier."""
     _note("pay", context, amount)

@@ -50,8 +50,8 @@ def test_the_runtimes_tests_pass_on_postgresql():
 def test_a_cap_and_an_approval_hold_across_machines_that_start_at_once(local):
     machines = [elsewhere(local) for _ in range(6)]
     with ThreadPoolExecutor(12) as threads:
-        task = script(step("pay", amount=150))
-        list(threads.map(lambda agent: agent.run_sync(task), machines * 2))
+        tasks = [script(step("pay", amount=150, invoice=number)) for number in range(12)]
+        list(threads.map(Agent.run_sync, machines * 2, tasks))
         assert sum(deed.amount for deed in deeds()) == 900
         run = local.run_sync(script(step("pay", amount=1), step("pay", amount=1)))
 
@@ -66,6 +66,16 @@ def test_a_cap_and_an_approval_hold_across_machines_that_start_at_once(local):
         list(threads.map(approve_and_resume, machines))
     assert len(approvals) == 1 and local.get(run.id).status == "done"
     assert sum(deed.amount for deed in deeds()) == 902
+
+
+def test_of_identical_calls_on_many_machines_at_once_one_runs(local, tmp_path):
+    task = script(step("pay", amount=1, until=str(tmp_path / "gate")))
+    with ThreadPoolExecutor(6) as threads:
+        runs = [threads.submit(elsewhere(local).run_sync, task) for _ in range(6)]
+        until(lambda: len(local.pending()) == 5)
+        (tmp_path / "gate").touch()
+    assert sorted(run.result().status for run in runs) == ["done"] + ["waiting"] * 5
+    assert len(deeds()) == 1
 
 
 def test_times_come_from_the_database(local, monkeypatch):

@@ -51,6 +51,15 @@ def test_untrusted_text_is_found_in_a_session_an_earlier_turn_and_a_parent(serve
     assert ["belongs to another program" in card for card in shown] == [False, True]
 
 
+def test_a_denied_effect_is_named_in_the_run_and_in_the_lists(serve):
+    client = serve().client()
+    run = start(client, "pay 5000")
+    assert (run["status"], run["warnings"]) == ("done", ["transfer was denied"])
+    assert client.get("/api/runs").json()["runs"][0]["warnings"] == run["warnings"]
+    for path in ("/runs", f"/runs/{run['id']}"):
+        assert "transfer was denied" in words(client.get(path))
+
+
 def test_a_long_result_is_cut_with_a_way_to_all_of_it(serve):
     @tool(effect="read")
     def report() -> str:

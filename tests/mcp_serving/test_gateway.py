@@ -92,3 +92,10 @@ async def test_a_server_that_is_down_leaves_the_others_working():
     with pytest.raises(McpError, match="no server"):
         async with hosting(Gateway(servers[:1])):
             pass
+
+
+async def test_its_servers_have_stopped_when_serving_ends():
+    server = old()
+    async with hosting(Gateway([server])):
+        assert server.link.up
+    assert not server.link.up

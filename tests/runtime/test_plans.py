@@ -4,6 +4,7 @@ import pytest
 from runtime.bank import POISON, Bank, pay, statuses, told
 
 from rienda import Decision, Desk, From, Plan, Route, Step, ToolError, read_only, tool
+from rienda.core.messages import CarriedOut
 from rienda.errors import ConfigError
 from rienda.testing import call
 
@@ -226,3 +227,14 @@ def test_a_fork_goes_on_from_a_step_and_repeats_no_effect():
         "pay 3 as well",
     ]
     assert statuses(fork) == ["done", "asking"] and [amount for _, amount in bank.paid] == [1, 2, 3]
+
+
+def test_a_model_learns_that_a_plan_was_carried_out_until_someone_speaks():
+    def steered(request):
+        Desk().steer("job", "And in Spanish")
+        return "Read."
+
+    agent = Bank().agent(drafted(READ, READ), steered, "Leído.")
+    agent.run_sync("Read", id="job", plan=True, approver=lambda _: Decision("approve"))
+    hints = [request.carried_out for request in agent.llm.requests]
+    assert hints == [None, CarriedOut("Read", only_reads=True), None]

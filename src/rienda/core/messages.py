@@ -124,4 +124,11 @@ class Result(Value, frozen=True):
     media: tuple[Media, ...] = ()
 
 
+class CarriedOut(Value, frozen=True):
+    """A plan whose calls have all been made: what the user asked, and whether they only read."""
+
+    request: str
+    only_reads: bool
+
+
 Message = User | Assistant | Result

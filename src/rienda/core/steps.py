@@ -10,7 +10,7 @@ from msgspec import Struct
 from rienda.core import events as e
 from rienda.core import prompts
 from rienda.core.calls import CallState
-from rienda.core.messages import Call
+from rienda.core.messages import Call, CarriedOut, Result
 from rienda.core.plan import AcceptedPlan, is_bound
 from rienda.core.policy import Limits
 from rienda.core.state import State
@@ -102,6 +102,16 @@ def _next_in_flow(state: State, accepted: AcceptedPlan) -> e.Event:
             arguments[name] = values[-1]
     call = Call(step.tool or "", msgspec.json.encode(arguments).decode(), state.next_call_id())
     return e.Proposed("plan", (call,), step=number)
+
+
+def carried_out(state: State) -> CarriedOut | None:
+    """The plan that the runtime has just finished, if nobody has spoken since."""
+    plan = state.gate.plan
+    if not (plan and plan.automatic) or plan.open_steps or state.calls[-1].origin != "plan":
+        return None
+    if not isinstance(state.history.messages[-1], Result):
+        return None
+    return CarriedOut("\n".join(state.words), all(call.is_read for call in state.calls))
 
 
 def stuck(state: State, limits: Limits) -> str:

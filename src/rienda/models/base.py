@@ -6,7 +6,17 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
-from rienda.core.messages import NO_USAGE, Call, Json, Message, Native, Stop, ToolSpec, Usage
+from rienda.core.messages import (
+    NO_USAGE,
+    Call,
+    CarriedOut,
+    Json,
+    Message,
+    Native,
+    Stop,
+    ToolSpec,
+    Usage,
+)
 from rienda.errors import RiendaError
 
 
@@ -30,6 +40,8 @@ class Request(Struct, frozen=True):
     on_text: Callable[[str], None] | None = None
     """When set, the reply is streamed and each piece of its text is passed here."""
     memo: dict[object, Any] = field(default_factory=dict)
+    carried_out: CarriedOut | None = None
+    """Set when the last results complete a plan that the runtime carried out. It is only a hint."""
 
 
 class Reply(Struct, frozen=True):

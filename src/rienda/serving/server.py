@@ -1,5 +1,8 @@
 """An agent's tools as an MCP server. Each call is a run of its own, through the agent's gate."""
 
+import asyncio
+import concurrent.futures
+import contextlib
 import functools
 import itertools
 import os
@@ -61,7 +64,7 @@ class AgentServer:
 
     async def stdio(self) -> None:
         """Serve on standard input and output until the host closes them."""
-        await on_shared_loop(self._serve(lambda: listeners.over_stdio(self.sdk)))
+        await self._serve(lambda: listeners.over_stdio(self.sdk))
 
     async def http(
         self, port: int, token: str, started: Callable[[str], object] = lambda url: None
@@ -74,7 +77,7 @@ class AgentServer:
                 started(f"http://127.0.0.1:{listener.getsockname()[1]}/mcp")
                 await listeners.over_http(app, listener)
 
-        await on_shared_loop(self._serve(listen))
+        await self._serve(listen)
 
     def new_session(self, *, by: str) -> None:
         """Forget what the hosts have read and spent per run. Do it as they begin anew."""
@@ -83,11 +86,22 @@ class AgentServer:
         sessions.begin_new(self.agent.store, self.name, by)
 
     async def _serve(self, listen: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Even if cancelled, it returns only once the agent's own servers have stopped."""
+        stopped: concurrent.futures.Future[None] = concurrent.futures.Future()
+
+        async def serve() -> None:
+            if stopped.set_running_or_notify_cancel():
+                async with contextlib.AsyncExitStack() as at_the_end:
+                    at_the_end.callback(stopped.set_result, None)
+                    at_the_end.push_async_callback(self.agent.aclose)
+                    await self._start()
+                    await listen()
+
         try:
-            await self._start()
-            await listen()
+            await on_shared_loop(serve())
         finally:
-            await self.agent.aclose()
+            if not stopped.cancel():
+                await asyncio.wrap_future(stopped)
 
     async def _start(self) -> None:
         """Fail now, where the host shows it, and not at the first call."""

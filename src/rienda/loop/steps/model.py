@@ -72,6 +72,7 @@ class ModelStep:
             output_schema=state.started.output_schema if final else None,
             on_text=(lambda text: show_live(e.TextDelta(text))) if show_live else None,
             memo=self._memo[1],
+            carried_out=steps.carried_out(state),
         )
         if reply := await self._ask(request, history.tokens(offer.tokens)):
             if len(reply.calls) > MAX_CALLS:

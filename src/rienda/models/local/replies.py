@@ -39,6 +39,12 @@ class Replier:
             pass
 
     async def reply(self, request: Request, show: Callable[[str], None]) -> Reply:
+        if self._settings.small and (plan := request.carried_out):
+            # It would only find more to call and, after reads, answer the last result alone.
+            messages = (
+                [*request.messages, User(plan.request)] if plan.only_reads else request.messages
+            )
+            request = replace(request, messages=messages, may_call=False, carried_out=None)
         calls: tuple[Call, ...] = ()
         stop: Stop = "end"
         invented: list[str] = []
