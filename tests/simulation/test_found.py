@@ -1,10 +1,14 @@
 """Faults that the simulation found, each reduced to a few lines."""
 
+import asyncio
+import contextlib
+import itertools
 import json
 
 import pytest
 
 from rienda import Agent, Ask, Desk, Limits, tool
+from rienda.errors import JournalError
 from rienda.testing import ScriptedModel, call
 
 
@@ -100,3 +104,52 @@ def test_a_plan_that_cannot_be_used_shows_no_secret(pay):
     run = Agent(model, tools=[pay]).run_sync("Pay", plan=True)
     assert "hunter2" not in repr(run.events())
     assert run.pending[0].plan.steps[0].arguments == step(pin="[secret]")["arguments"]
+
+
+@contextlib.contextmanager
+def journal_failing(agent, after_commits):
+    numbers, commit = itertools.count(), agent.store.commit
+
+    def failing(change):
+        if next(numbers) >= after_commits:
+            raise JournalError("the disk is gone")
+        return commit(change)
+
+    with pytest.MonkeyPatch.context() as patch, contextlib.suppress(JournalError):
+        patch.setattr(agent.store, "commit", failing)
+        yield
+
+
+def boss_over(pay, *others):
+    """Its clerk's intern waits for approval. `others` are called beside the clerk."""
+    intern = Agent(ScriptedModel(call("pay", to="ana", amount=9)), name="intern", tools=[pay])
+    clerk = Agent(ScriptedModel(call("intern", task="Pay")), name="clerk", tools=[intern])
+    calls = [call("clerk", task="Pay"), *(call(each.name) for each in others)]
+    return Agent(ScriptedModel(calls), name="boss", tools=[clerk, *others])
+
+
+@pytest.mark.parametrize("commits", range(1, 6))
+def test_a_cancel_that_is_cut_off_leaves_no_sub_agent_open(pay, commits):
+    boss = boss_over(pay)
+    run = boss.run_sync("Go")
+    with journal_failing(boss, commits):
+        boss.cancel(run.id)
+    assert boss.resume_sync(run.id).status == "stopped" and not boss.pending()
+
+
+@pytest.mark.parametrize("commits", range(1, 6))
+async def test_an_interruption_that_is_cut_off_leaves_no_sub_agent_open(pay, commits):
+    @tool(effect="read")
+    async def hang() -> None:
+        """Never return."""
+        await asyncio.Event().wait()
+
+    boss = boss_over(pay, hang)
+    task = asyncio.create_task(boss.run("Go", id="job"))
+    while [each.status for each in boss.store.descendants("job")] != ["waiting", "waiting"]:
+        await asyncio.sleep(0.01)
+    await asyncio.sleep(0.05)
+    with journal_failing(boss, commits), contextlib.suppress(asyncio.CancelledError):
+        task.cancel()
+        await task
+    assert (await boss.resume("job")).status == "stopped" and not boss.pending()

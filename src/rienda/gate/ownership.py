@@ -84,6 +84,8 @@ class RunOwner:
             except BaseException as error:
                 ours = isinstance(error, asyncio.CancelledError) and self.was_interrupted()
                 self._task = None
+                if not (isinstance(error, Exception) or self._hands_over):
+                    await self._cancel_sub_agents_first()
                 await self._update(partial(self._abort, error=error))
                 released = True
                 if not ours:
@@ -116,6 +118,11 @@ class RunOwner:
         if not stored and self.state.ending and asyncio.current_task() is not self._task:
             self._interrupt()  # One of several parallel calls was first to hear of a cancellation.
         return stored
+
+    async def end(self, event: e.RunEnded) -> None:
+        """End the run after its sub-agents, so that a crash in between leaves none of them open."""
+        await self._end_sub_agents()
+        await self.write(event)
 
     async def catch_up(self) -> None:
         await self.write()
@@ -154,11 +161,26 @@ class RunOwner:
         else:
             yield state.ending if state.ending and state.ending.final else fold.cancelled()
 
+    @property
+    def _may_have_sub_agents_open(self) -> bool:
+        calls = self.state.calls
+        return any(call.judged and call.judged.delegate and not call.finished for call in calls)
+
+    async def _cancel_sub_agents_first(self) -> None:
+        """The write shows whether the run is still this owner's, and so its sub-agents too."""
+        if self._may_have_sub_agents_open:
+            await self._update(self._ask_to_cancel)
+            if self.holds:
+                await self._end_sub_agents()
+
+    def _ask_to_cancel(self, state: State) -> Iterator[e.Event]:
+        if state.driver == self._name and not state.ending:
+            yield e.CancelAsked()
+
     async def _end_sub_agents(self) -> None:
-        state = self.state
-        if any(call.judged and call.judged.delegate and not call.finished for call in state.calls):
+        if self._may_have_sub_agents_open:
             await self.journal.run_blocking(
-                partial(family.cancel, self.journal, state.id, "", itself=False)
+                partial(family.cancel, self.journal, self.state.id, "", itself=False)
             )
 
     def _grew(self, seq: int, loop: asyncio.AbstractEventLoop) -> None:

@@ -8,7 +8,7 @@ from rienda.core import events as e
 from rienda.core import fold
 from rienda.core.past_effects import PastEffect, PastEffects
 from rienda.core.state import State
-from rienda.errors import NotFound
+from rienda.errors import Conflict, NotFound
 from rienda.journal.folding import load_state
 from rienda.journal.log import RunLog
 from rienda.journal.queries import RunInfo
@@ -39,20 +39,52 @@ def warnings(journal: Journal, state: State) -> list[str]:
 
 
 def cancel(journal: Journal, run: str, by: str, *, itself: bool = True) -> None:
-    """Cancel a run and its sub-agents. A live driver ends its own run; the rest end here."""
+    """Cancel a run and its sub-agents. A live driver ends its own run; the rest end here.
 
-    def cancellation(state: State) -> Iterator[e.Event]:
+    Nobody resumes a run that has ended, so each ends after those below it: a crash in between
+    would else leave them open for ever.
+    """
+
+    def ask(state: State) -> Iterator[e.Event]:
         if not state.ended:
             yield e.CancelAsked(by)
-            if not (state.driver and journal.alive(state.driver)):
-                yield fold.cancelled(by)
+
+    def end(state: State) -> Iterator[e.Event]:
+        if not state.ended and not (state.driver and journal.alive(state.driver)):
+            yield fold.cancelled(by)
 
     log = RunLog.load(journal, run)
+    asked = [log] if itself else []
     if itself:
-        log.update(cancellation)
+        log.update(ask)
     for info in below(journal, log.state):
         if info.status in ("running", "waiting"):
-            RunLog.load(journal, info.id).update(cancellation)
+            asked.append(RunLog.load(journal, info.id))
+            asked[-1].update(ask)
+    for each in reversed(asked):
+        each.update(end)
+
+
+def steer(journal: Journal, run: str, message: str, by: str) -> None:
+    """Add a message to a run, and hold its sub-agents' effects until that can be read."""
+
+    def steering(state: State) -> list[e.Event]:
+        if state.ended:
+            raise Conflict(f"run {run} is {state.status}: start another in its conversation")
+        return [e.Steered(message, by)]
+
+    log = RunLog.load(journal, run)
+    log.update(steering)
+    for info in below(journal, log.state):
+        if info.status in ("running", "waiting"):
+            RunLog.load(journal, info.id).update(lambda state: [e.SteeredAbove()])
+
+
+def was_steered(journal: Journal, state: State) -> bool:
+    """Whether its sub-agents are held, by a message that its driver may not have seen yet."""
+    newer = (entry.event for entry in journal.entries(state.id, state.seq))
+    known = state.history.unread_steers or state.gate.steered_above
+    return bool(known) or any(isinstance(each, e.Steered | e.SteeredAbove) for each in newer)
 
 
 def undo_id(root: str, attempt: int) -> str:

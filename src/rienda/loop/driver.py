@@ -118,6 +118,8 @@ class Driver:
                 await self._review.rewind()
             case Do.WAIT:
                 await self._review.wait()
+            case e.RunEnded():
+                await self._owner.end(step)
             case e.Event():
                 await self._owner.write(step)
 
