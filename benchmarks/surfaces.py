@@ -19,6 +19,7 @@ from contenders import add
 
 from rienda import Agent, Cap, Limits, McpServer, audit, model, schema_tool, tool
 from rienda.core.events import Charge
+from rienda.journal.sqlite import SqliteJournal
 from rienda.models import Model, Reply
 from rienda.testing import call
 
@@ -108,7 +109,10 @@ async def resuming(url, journal, steps):
     agent = Agent(llm, tools=tools, limits=LONG, journal=journal)
     run = await agent.run("go")
     agent.approve(run.pending[0].id, by="bench")
-    return await timed(partial(agent.resume, run.id), steps)
+    elsewhere = agent.replace(
+        journal=SqliteJournal(journal)
+    )  # As a new process, with nothing kept.
+    return await timed(partial(elsewhere.resume, run.id), steps)
 
 
 async def conversation(url, journal, turns):
@@ -131,7 +135,7 @@ async def cap_and_audit(url, journal, events):
     store = await filled(journal, events)
     charge = Charge("day/agent/spend", Decimal(1), "day")
     assert store.spent(charge) == events // 324 * sum(range(100))
-    check = await timed(partial(store.call, store.spent, charge), 1, 2000)
+    check = await timed(partial(store.run_blocking, store.spent, charge), 1, 2000)
     print(f"| A cap check at {events:,} events: {check:.3g} ms | | | |")
 
     async def verify():

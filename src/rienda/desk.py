@@ -130,15 +130,9 @@ class Desk:
 
     def steer(self, run_id: str, message: str, *, by: str = "") -> None:
         """Add a message to a run that has not ended. The model reads it before its next step."""
-
-        def steering(state: State) -> list[e.Event]:
-            if state.ended:
-                raise Conflict(f"run {run_id} is {state.status}: start another in its conversation")
-            return [e.Steered(storable(message), by)]
-
         if not isinstance(message, str) or not message.strip():
             raise ConfigError("the message must be text, and not empty")
-        RunLog.load(self.store, run_id).update(steering)
+        family.steer(self.store, run_id, storable(message), by)
 
     def cancel(self, run_id: str, *, by: str = "") -> None:
         """Stop a run, if it has not ended. Its conversation can go on."""

@@ -104,7 +104,7 @@ def steering_bank():
     @tool(effect="irreversible", autonomy="auto", trusted_output=True)
     def transfer(to: str, amount: int, context: Context) -> None:
         if not paid:
-            Desk().steer(context.run_id, "Do not pay Bob")
+            Desk().steer(context.run_id.partition("~")[0], "Do not pay Bob")
         paid.append(to)
 
     return transfer, paid
@@ -127,6 +127,35 @@ def test_a_steer_is_read_before_the_next_effect(plan, turns):
     run = agent.run_sync("Pay", plan=plan, approver=yes)
     assert (paid, statuses(run), run.warnings) == (["ana"], ["done", "cancelled"], [])
     assert "Do not pay Bob" in [each.text for each in agent.llm.requests[-1].messages]
+
+
+@pytest.mark.parametrize("plan", [False, True])
+def test_a_steer_holds_the_effects_of_sub_agents_at_any_depth(plan):
+    transfer, paid = steering_bank()
+    turns = [drafted(*BOTH), pay(7, "bob")] if plan else [pay(7), pay(7, "bob")]
+    clerk = Agent(ScriptedModel(*turns, "Ana.", "Ana."), name="clerk", tools=[transfer], plan=plan)
+    middle = Agent(ScriptedModel(call("clerk", task="Pay"), "Ana."), name="middle", tools=[clerk])
+    boss = Agent(ScriptedModel(call("middle", task="Pay"), "Only Ana."), tools=[middle])
+    assert boss.run_sync("Pay", approver=yes).output == "Only Ana."
+    assert paid == ["ana"] and told(boss) == "Do not pay Bob"
+
+
+def test_it_also_holds_one_whose_servers_were_still_starting():
+    class Slow:
+        async def tools(self):
+            if not listed:
+                Desk().steer("job", "Stop")
+                listed.append(bank.transfer)
+            return listed
+
+        async def aclose(self): ...
+
+    bank, listed = Bank(), []
+    clerk = Agent(ScriptedModel(pay(5), "Nothing."), name="clerk", tools=[Slow()])
+    run = Agent(ScriptedModel(call("clerk", task="Pay"), "ok"), tools=[clerk]).run_sync(
+        "Go", id="job"
+    )
+    assert statuses(run.children[0]) == ["cancelled"]
 
 
 def test_a_steer_stops_a_flow_that_has_no_model():

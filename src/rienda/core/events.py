@@ -288,6 +288,12 @@ class Steered(Event, frozen=True):
     by: Safe[str] = ""
 
 
+class SteeredAbove(Event, frozen=True):
+    """A run above this one has a message, which its model cannot read until this run ends."""
+
+    appended_by = "person"
+
+
 class UndoReported(Event, frozen=True):
     """The model is to be told what that undo run had done by its event number `upto`."""
 

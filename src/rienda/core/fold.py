@@ -138,6 +138,10 @@ def _steered(state: State, event: e.Steered) -> None:
     state.history.unanswered_steers.append(event.text)
 
 
+def _steered_above(state: State, event: e.SteeredAbove) -> None:
+    state.gate.steered_above = True
+
+
 def _undo_reported(state: State, event: e.UndoReported) -> None:
     state.history.undos_reported[event.run] = event.upto
     state.history.news.append(event.text)
@@ -234,6 +238,7 @@ _HANDLERS: dict[type, Callable[[State, Any], None]] = {
     e.ModelFailed: _model_failed,
     e.Noted: _noted,
     e.Steered: _steered,
+    e.SteeredAbove: _steered_above,
     e.UndoReported: _undo_reported,
     e.SecretsNamed: _secrets_named,
     e.Delivered: _delivered,

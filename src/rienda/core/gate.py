@@ -332,8 +332,11 @@ def _check_steer(subject: Subject) -> None:
     """The user may have just said not to, so no effect runs on a model's or a plan's word alone."""
     case = subject.case
     acts = subject.effect != "read" or subject.tool.hands_over
-    if acts and case.state.history.unread_steers and case.call.origin != "undo":
-        raise Denial("steer", prompts.STEERED)
+    if acts and case.call.origin != "undo":
+        if case.state.gate.steered_above:
+            raise Denial("steer", prompts.STEERED_ABOVE)
+        if case.state.history.unread_steers:
+            raise Denial("steer", prompts.STEERED)
 
 
 def _check_expiry(subject: Subject) -> None:

@@ -34,6 +34,8 @@ class GateState:
     plan: AcceptedPlan | None = None
     confined: bool = False
     """It works under another run's plan, which grants it nothing."""
+    steered_above: bool = False
+    """The user has spoken to a run above it, perhaps to stop this very work."""
 
     @property
     def under_plan(self) -> bool:

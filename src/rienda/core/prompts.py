@@ -35,6 +35,10 @@ SUGGESTED = "Not run: you may only suggest this call. Tell the user what you pro
 REJECTED = "Not run: {by} refused this call{note}. That is final: do not ask for it again."
 EXPIRED = "Not run: nobody approved this call in time, which means no."
 STEERED = "the user has sent a new message. Read it, and call again only if that is still wanted"
+STEERED_ABOVE = (
+    "the user has sent a new message to the agent that gave you this task. Change nothing more: "
+    "answer now with what you have done and what remains"
+)
 EDITED = "{by} changed the arguments to {arguments}. That replaces your call: do not redo it.\n"
 HAPPENED = "The call's result was lost, but {by} confirms that it took effect{note}."
 NOT_HAPPENED = "The call was interrupted, and {by} confirms that it did not take effect{note}."

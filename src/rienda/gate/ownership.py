@@ -73,10 +73,12 @@ class RunOwner:
         released = False
         try:
             try:
-                if self.log.number or store_at_once:
+                if self.log.number or store_at_once or self._parent:
                     await self._update(partial(self._claim, name=name, takeover=takeover))
                 else:  # Nobody can compete for a new run, so its claim shares its first commit.
                     self.log.stage(e.Claimed(name))
+                if self._parent:
+                    await self._heed_steer_above(self._parent.state)
                 self._task, self._claimed_at = asyncio.current_task(), self.state.seq
                 yield
             except (JournalError, GeneratorExit):
@@ -138,6 +140,12 @@ class RunOwner:
         named = child.gate.secrets.union(*(getattr(each, "secret_texts", ()) for each in coming))
         if new := named - self.state.gate.secrets:
             await self.write(e.SecretsNamed(tuple(sorted(new))))
+
+    async def _heed_steer_above(self, parent: State) -> None:
+        """A steer finds the runs below it that are stored. This one may have been stored later."""
+        held = self.state.gate.steered_above
+        if not held and await self.journal.run_blocking(family.was_steered, self.journal, parent):
+            await self._update(lambda state: iter([e.SteeredAbove()]))
 
     async def _update(self, events_for: Callable[[State], Iterator[e.Event]]) -> None:
         await self.journal.run_blocking(self.log.update, events_for)
