@@ -7,7 +7,7 @@ import json
 
 import pytest
 
-from rienda import Agent, Ask, Desk, Limits, tool
+from rienda import Agent, Ask, Desk, Limits, ask_person, tool
 from rienda.errors import JournalError
 from rienda.testing import ScriptedModel, call
 
@@ -153,3 +153,64 @@ async def test_an_interruption_that_is_cut_off_leaves_no_sub_agent_open(pay, com
         task.cancel()
         await task
     assert (await boss.resume("job")).status == "stopped" and not boss.pending()
+
+
+# Those below are still open. Each has its check in `world.OPEN_FAULTS`.
+
+
+@pytest.fixture
+def rooms():
+    return []
+
+
+@pytest.fixture
+def book(rooms):
+    @tool(effect="write", autonomy="auto", trusted_output=True)
+    def release(room: int) -> None:
+        """Release a room."""
+        rooms.remove(room)
+
+    @tool(effect="write", autonomy="auto", trusted_output=True, undo=release)
+    def book(room: int) -> None:
+        """Book a room."""
+        rooms.append(room)
+
+    return book
+
+
+@pytest.mark.xfail(strict=True, raises=AssertionError)
+def test_a_write_that_a_crash_cut_off_is_not_repeated(book, rooms):
+    agent = Agent(tools=[book])
+    with journal_failing(agent, after_commits=1):  # Its start is stored, and its result is not.
+        agent.call_sync("book", {"room": 7})
+    agent.call_sync("book", {"room": 7})
+    assert rooms == [7]
+
+
+@pytest.mark.xfail(strict=True, raises=AssertionError)
+def test_a_rejection_reaches_a_sub_agent_at_work(book, rooms):
+    asks = {"book": {"autonomy": "approve"}}
+    one = Agent(
+        ScriptedModel(call("book", room=7), "No."), name="one", tools=[book], permissions=asks
+    )
+    model = ScriptedModel(call("ask_person", question="Ready?"), call("book", room=7), "Yes.")
+    two = Agent(model, name="two", tools=[ask_person, book])
+    model = ScriptedModel([call("one", task="Book"), call("two", task="Book")], "Done.")
+    boss = Agent(model, tools=[one, two])
+    run = boss.run_sync("Book")
+    waiting = {each.kind: each.id for each in run.pending}
+    boss.reject(waiting["call"], by="ops")
+    boss.answer(waiting["question"], "Yes", by="ops")
+    boss.resume_sync(run.id)
+    assert not rooms
+
+
+@pytest.mark.xfail(strict=True, raises=AssertionError)
+def test_a_fork_is_told_what_a_review_undid(book):
+    model = ScriptedModel(call("book", room=7), "Booked.", "I will not.", "It is booked.")
+    agent = Agent(model, tools=[book])
+    run = agent.run_sync("Book room 7", review_every=2)
+    agent.revise(run.pending[0].id, "Do not", by="ops")
+    agent.resume_sync(run.id)
+    agent.fork_sync(run.id, 1)
+    assert "undone" in repr(model.requests[-1].messages)
