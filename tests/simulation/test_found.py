@@ -155,6 +155,33 @@ async def test_an_interruption_that_is_cut_off_leaves_no_sub_agent_open(pay, com
     assert (await boss.resume("job")).status == "stopped" and not boss.pending()
 
 
+def test_an_edit_does_not_answer_a_write_that_became_unknown_later(paid):
+    @tool(effect="write")
+    def book(room: int) -> None:
+        """Book a room."""
+        paid.append(room)
+        raise ConnectionResetError
+
+    agent = Agent(tools=[book])
+    run = agent.call_sync("book", {"room": 7})
+    agent.approve(run.pending[0].id, by="ops", arguments={"room": 7})
+    agent.replace(permissions={"book": {"autonomy": "auto"}}).call_sync("book", {"room": 7})
+    assert "repeat" in agent.resume_sync(run.id).pending[0].reason and paid == [7]
+
+
+def test_an_edit_keeps_the_deadline_that_was_shown(pay, paid, monkeypatch):
+    calls = [call("pay", to=to, amount=9) for to in ("ana", "bea")]
+    lax = Agent(ScriptedModel(calls, "ok"), tools=[pay])
+    run = lax.replace(permissions={"pay": {"expires_in": 600}}).run_sync("Pay")
+    first, second = run.pending
+    lax.approve(second.id, by="ops", arguments={"amount": 5})
+    lax.resume_sync(run.id)  # The edit is judged, and waits behind the first call.
+    lax.reject(first.id, by="ops")
+    later = lax.store.micros() + 3600 * 10**6
+    monkeypatch.setattr(lax.store, "micros", lambda: later)
+    assert lax.resume_sync(run.id).calls[1].status == "expired" and not paid
+
+
 # Those below are still open. Each has its check in `world.OPEN_FAULTS`.
 
 

@@ -196,8 +196,12 @@ def _after_edit(subject: Subject, match: Match, found: _Findings) -> Judged:
     grounds = {"changed", "repeat", "repeat in run"}
     if subject.valid.fingerprint == seen.fingerprint:  # A plain approval covers what was shown.
         grounds, found.effects_seen = {"changed"}, seen.effects_seen
+        if subject.effect == "write" and "repeat" not in seen.grounds:
+            grounds.add("repeat")  # A write's twin is listed only once its outcome is unknown.
     standing = [each for each in found.objections if each.ground in grounds or _is_news(each, seen)]
     event = _verdict(subject, match, found, standing)
+    if event.verdict == "allow" and seen.expires_in:  # The deadline that was shown still holds.
+        event = replace(event, expires_in=seen.expires_in)
     if event.verdict == "allow" and found.objections:
         return replace(event, reason=_worded(found.objections), by="")
     return event
