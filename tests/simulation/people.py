@@ -156,7 +156,7 @@ class People:
         if world.chance("sending a review back", 0.4):
             desk.revise(pending.id, "Do that again", by=by)
             story.thread.unseen += stretch
-            story.to_undo, story.answered = stretch, False
+            story.to_undo, story.answered, story.proposed_in_process = stretch, False, None
             world.count("reviews sent back", f"{by} sends {pending.id} back")
         else:
             desk.approve(pending.id, by=by)

@@ -62,7 +62,7 @@ class Story:
     # The model's side. The calls that are open now come from its latest reply.
     replies: int = 0
     proposed_in_process: object = None
-    """Unset until it has proposed a call."""
+    """Unset until it has proposed a call, and again once its history is rewound."""
     proposed_in_step: int = 0
     proposed_after_outsider: bool = False
     proposed_before_steer: bool = False

@@ -12,6 +12,8 @@ _STATUS_BY_ANSWER = {"done": "done", "refused": "refused", "error result": "fail
 
 def _possible_statuses(effect):
     """What a record may say of an effect that started, once every run has ended."""
+    if effect.answer == "refused" and effect.settled:  # It came late, and a person had been asked.
+        return {"refused", effect.settled}
     if effect.answer:
         return {_STATUS_BY_ANSWER[effect.answer]}
     maybe_heard = {_STATUS_BY_ANSWER[each.answer] for each in effect.attempts if each.answer}
