@@ -12,11 +12,11 @@ from pathlib import Path
 import pytest
 from fixtures import every_event
 
-from rienda import Desk, audit
+from rienda import Agent, Desk, audit
 from rienda.core import events as e
 from rienda.journal import open_journal
 from rienda.journal.postgres import PostgresJournal
-from rienda.testing import call
+from rienda.testing import ScriptedModel, call
 
 RELEASED = sorted(Path(__file__).with_name("fixtures").glob("format-*.sqlite"))
 
@@ -139,3 +139,13 @@ Desk(sys.argv[1]).runs()"""
     assert done.returncode and not done.stderr
     desk = Desk(journal)
     assert audit.verify(desk.store).faults == [] and len(desk.pending()) == 1
+
+
+def test_the_model_is_told_of_an_undo_that_began_in_format_1(place):
+    journal = place(RELEASED[0].with_name("waiting-undo-of-format-1.sqlite"))
+    agent = Agent(ScriptedModel("It is not."), tools=[every_event.book], journal=journal)
+    agent.approve((waiting := agent.pending()[0]).id, by="ops")
+    agent.resume_sync(waiting.run)
+    agent.run_sync("Is it booked?", conversation="trip")
+    assert "book: undone" in agent.llm.requests[0].messages[-1].text
+    assert audit.verify(agent.store).faults == []

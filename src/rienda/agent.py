@@ -175,7 +175,10 @@ class Agent(AgentConfig, Desk):
         _known(options, Driving)
         await self.store.run_blocking(self._root_of, run_id)
         log, cannot = await undo_run(self.store, self, run_id, by)
-        return Undo(await self._drive(log, options) if log else None, cannot)
+        if log is None:
+            return Undo(None, cannot(None))
+        log = await self._advance(log, options)
+        return Undo(self._leave(log, options), cannot(log.state))
 
     async def replay(self, run_id: str, *, deps: Any = None) -> Replay:
         """Find where a recorded run would first go another way today. Nothing is called."""
@@ -241,6 +244,8 @@ class Agent(AgentConfig, Desk):
                 if log.state.started.task != task:
                     raise Conflict(f"run {run} already exists, with another task")
                 return log
+        if not isinstance(every := options.get("review_every", self.review_every), int):
+            raise ConfigError(f"review_every must be of type int, not {every!r}")
         plan = options.get("plan", self.plan)
         if not isinstance(plan, Plan) and plan not in (True, False, "auto", None):
             raise ConfigError(f"plan must be a Plan, True, False or 'auto', not {plan!r}")
@@ -252,7 +257,7 @@ class Agent(AgentConfig, Desk):
             media=tuple(options.get("media", ())),
             by=options.get("by", ""),
             deps=options.get("deps") is not None,
-            review_every=max(0, options.get("review_every", self.review_every)),
+            review_every=max(0, every),
         )
         return await store.run_blocking(start.task, store, self, toolbox, run, started, plan)
 

@@ -111,7 +111,9 @@ def _declarations(given: Json, folder: Path) -> Declarations:
         table[key] = table[key].lower()
     if "nothing_happened" in table:
         named = _listed(table["nothing_happened"])
-        table["nothing_happened"] = [load_object(each, folder) for each in named]
+        table["nothing_happened"] = [
+            load_object(each if ":" in each else f"builtins:{each}", folder) for each in named
+        ]
     if "cap" in table:
         with _at("cap"):
             table["cap"] = Cap(**_table(table["cap"], _CAP))

@@ -1,7 +1,6 @@
 """Verifying the journal, exporting its calls, and pruning it."""
 
 import csv
-import datetime
 import json
 import os
 from collections import defaultdict
@@ -18,6 +17,8 @@ from rienda.journal import Journal, RunInfo, pruning
 from rienda.journal.folding import InOrder
 from rienda.journal.log import RunLog
 from rienda.run import CallRecord, record_of
+from rienda.runs import stand_ins
+from rienda.times import moment
 
 Head = Mapping[str, tuple[int, str]]
 """Each run's last sequence number and hash. Kept elsewhere, it exposes later deletions."""
@@ -93,7 +94,7 @@ def _row(record: CallRecord) -> dict[str, Any]:
     row = {name: getattr(record, name) for name in COLUMNS}
     for name in ("proposed_at", "decided_at", "started_at", "finished_at"):
         if row[name] is not None:
-            row[name] = datetime.datetime.fromtimestamp(row[name], datetime.UTC).isoformat()
+            row[name] = moment(row[name]).isoformat()
     return row
 
 
@@ -130,15 +131,19 @@ def prune(journal: Journal, days: float, by: str) -> int:
     kept = {pending.run for pending in journal.pending()} | {
         info.id
         for info in infos.values()
-        if info.status in ("running", "waiting") or info.updated > cutoff or info.agent == _PRUNER
+        if info.status in ("running", "waiting")
+        or info.agent == _PRUNER
+        or (info.updated > cutoff and not stand_ins.is_stand_in(info))
     }
     doomed = [infos[run] for run in infos.keys() - _tied_to(kept, infos.values())]
+    doomed, heirs = stand_ins.keep_sessions_going(journal, doomed, by)
     if doomed:
         heads, run = journal.heads(), f"prune-{os.urandom(8).hex()}"
         started = e.RunStarted(_PRUNER, f"Prune {len(doomed)} runs", run, by=by)
         pruned = e.Pruned({info.id: heads[info.id] for info in doomed}, by)
         RunLog.new(journal, run, started).write(pruned, e.RunEnded("done"))
-        pruning.delete_runs(journal, doomed, newest=max(info.number for info in infos.values()))
+        newest = max(info.number for info in infos.values())
+        pruning.delete_runs(journal, doomed, newest, heirs)
     journal.forget_deleted()  # Even if none is doomed: an earlier prune may have been cut off.
     return len(doomed)
 

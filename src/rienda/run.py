@@ -93,7 +93,7 @@ def record_of(state: State, call: CallState, beside: CallState | None = None) ->
         media=done.media if done else (),
         structured=done.structured if done else None,
     )
-    record = redacted(record, shown.secrets_beside(state, beside or call))
+    record = redacted(record, shown.secrets_beside(state, call, beside))
     if judged and judged.arguments is not None:
         record = replace(record, arguments=shown.arguments(state, call))
     return replace(record, reason=shown.reason(state, judged)) if judged else record
@@ -135,7 +135,7 @@ class Run:
 
     @property
     def task(self) -> str:
-        return self._safe(self._state.started.task)
+        return shown.task(self._state)
 
     @property
     def by(self) -> str:

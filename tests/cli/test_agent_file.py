@@ -1,3 +1,4 @@
+import asyncio
 import sys
 from decimal import Decimal
 
@@ -147,3 +148,13 @@ def test_an_mcp_server_with_permissions(load):
         assert agent.call_sync("read_mail", {}).status == "waiting"
     finally:
         agent.close()
+
+
+def test_an_exception_is_named_by_its_module_unless_it_is_built_in(load):
+    named = 'nothing_happened = ["ConnectionRefusedError", "decimal:Overflow"]'
+    agent = load(FILE.replace('effect = "irreversible"', named))
+    pay = asyncio.run(agent.toolbox()).tools["pay"]
+    assert [each.__name__ for each in pay.policy.nothing_happened] == [
+        "ConnectionRefusedError",
+        "Overflow",
+    ]

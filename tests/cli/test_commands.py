@@ -184,6 +184,13 @@ def test_pending_names_a_run_whose_process_died_during_an_effect(rienda):
     assert "settle" in rienda("resume", run["id"], code=3)
 
 
+def test_it_says_that_a_direct_call_goes_on_only_when_repeated(rienda, tmp_path):
+    script = "from post import agent; agent.call_sync('send', {'to': 'crash'}, approver=yes)"
+    yes = "from rienda import Decision; yes = lambda pending: Decision('approve', 'ops')"
+    assert subprocess.run([sys.executable, "-c", f"{yes}; {script}"], cwd=tmp_path).returncode == 9
+    assert "when its caller repeats the call" in rienda("pending")
+
+
 def test_an_effect_that_did_not_run_is_named_beside_the_answer_and_in_lists(rienda, tmp_path):
     run = rienda("run", "post.py", "ana", "--json", code=3)
     rienda("reject", run["pending"][0]["id"], "--by", "ops")

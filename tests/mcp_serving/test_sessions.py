@@ -8,7 +8,7 @@ from mcp_support.hosting import hosting, said
 from mcp_support.servers import lines, new
 from runtime.bank import POISON, Bank, pay, shift_clock
 
-from rienda import Agent, Cap, Desk, tool
+from rienda import Agent, Cap, Desk, audit, tool
 from rienda.errors import ConfigError, JournalError
 from rienda.serving import AgentServer, Gateway
 from rienda.tools import Question
@@ -87,3 +87,46 @@ async def test_a_hosts_model_is_not_told_an_outsiders_words_while_a_call_waits(e
     agent = Agent(tools=[act])
     assert POISON not in await after_a_restart(agent, "act")
     assert POISON in agent.pending()[0].reason
+
+
+async def test_a_call_collected_from_an_earlier_session_is_a_repeat_in_the_current_one():
+    bank = Bank()
+    agent = bank.agent()
+    await after_a_restart(agent, "read_mail")
+    await after_a_restart(agent, "transfer", to="ana", amount=5)
+    AgentServer(agent).new_session(by="ana")
+    agent.approve(agent.pending()[0].id, by="ops")
+    answers = [await after_a_restart(agent, "transfer", to="ana", amount=5) for _ in range(2)]
+    assert answers[0] == "sent 5 to ana" and "repeat" in answers[1] and len(bank.paid) == 1
+
+
+def test_a_session_outlasts_a_prune_and_keeps_no_text(monkeypatch):
+    agent = Bank(cap=Cap("amount", ask_above=50, per_run=70)).agent()
+    agent.call_sync("transfer", {"to": "ana", "amount": 30}, session="desk")
+    agent.call_sync("read_mail", {}, session="desk")
+    agent.call_sync("transfer", {"to": "bea", "amount": 30})
+    shift_clock(monkeypatch, agent, days=3)
+    assert [audit.prune(agent.store, 1, "ops") for _ in range(2)] == [3, 0]
+    assert not [*audit.records(agent.store)] and not audit.verify(agent.store).faults
+    again, more = (
+        agent.call_sync("transfer", {"to": "ana", "amount": amount}, session="desk").calls[0]
+        for amount in (30, 41)
+    )
+    assert "repeat" in again.reason and "untrusted" in again.reason and "per_run" in more.reason
+
+
+async def test_a_session_that_has_ended_is_pruned_whole():
+    agent = Bank().agent()
+    await after_a_restart(agent, "read_mail")
+    AgentServer(agent).new_session(by="ana")
+    audit.prune(agent.store, 0, "ops")
+    assert not agent.runs()
+
+
+async def test_the_host_is_told_of_an_edit(tmp_path):
+    async with hosting(Gateway([new(env={"LOG": tmp_path / "log"})])) as host:
+        await host.call_tool("pay", {"to": "ana", "amount": 500})
+        Desk().approve(Desk().pending()[0].id, by="ops", arguments={"amount": 37})
+        result = await host.call_tool("pay", {"to": "ana", "amount": 500})
+    news, answer = (each.text for each in result.content)
+    assert news.startswith("ops changed") and '"amount":37' in news and answer == "paid"

@@ -1,6 +1,7 @@
 """One bad value, oversize message or wrong clock reading blocks nothing for good."""
 
 import functools
+import io
 import json
 from decimal import Decimal
 
@@ -53,6 +54,7 @@ def test_no_number_raises_out_of_a_run(sign, digits, exponent, name):
         lambda agent, run: agent.run_sync("Go", by="\ud800"),
         lambda agent, run: agent.run_sync("Go", conversation=7),
         lambda agent, run: agent.run_sync("Go", id=7),
+        lambda agent, run: agent.run_sync("Go", review_every="1"),
         lambda agent, run: agent.run_sync("Go", media=[Media(None, b"")]),
         lambda agent, run: agent.run_sync("Go", media=["a.png"]),
         lambda agent, run: agent.run_sync(
@@ -161,6 +163,37 @@ def test_an_oversize_message_fails_only_its_own_turn(window, kind, oversize):
         assert agent.run_sync(conversation="c", **each).status == "failed"
     assert agent.run_sync("Forget that", conversation="c").output == "ok"
     assert agent.llm.read.endswith("Forget that") and sound(agent)
+
+
+@pytest.mark.parametrize(
+    "calls",
+    [
+        [call("payee", name=f"{n:900}") for n in range(50)],
+        [call("payee", name=f"{n}") for n in range(1000)],
+        [call("x" * 50_000)],
+    ],
+)
+def test_an_oversize_reply_does_not_wedge_its_conversation(calls):
+    first = [Reply("", tuple(calls))]
+
+    class Counting(Provider):
+        async def reply(self, request):
+            made = [c for each in request.messages for c in getattr(each, "calls", ())]
+            if sum(len(each.name + each.arguments) + 30 for each in made) > 40_000:
+                raise ModelError("overflow", "too long")
+            return first.pop() if first else await super().reply(request)
+
+    agent = Agent(Counting(10_000, "overflow"), tools=Bank().tools)
+    agent.run_sync("Look them up", conversation="c")
+    assert agent.run_sync("Hello", conversation="c").output == "ok" and sound(agent)
+
+
+def test_a_time_past_the_calendars_end_can_still_be_shown(monkeypatch):
+    agent, export = Bank().agent(pay(5), "Paid."), io.StringIO()
+    shift_clock(monkeypatch, agent, seconds=10**12)
+    agent.run_sync("Pay")
+    audit.write_jsonl(audit.records(agent.store), export)
+    assert json.loads(export.getvalue())["started_at"].startswith("9999-")
 
 
 def test_an_oversize_steer_is_cut_with_a_notice():

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from runtime.bank import Bank, pay, statuses
 
-from rienda import Cap, Limits, McpServer, schema_tool, tool
+from rienda import Agent, Cap, Limits, McpServer, schema_tool, tool
 from rienda.core.declarations import laid_over
 from rienda.core.policy import DECLARATIONS, Declarations, Policy
 from rienda.errors import ConfigError
@@ -182,3 +182,34 @@ def test_an_undo_whose_optional_parameter_misses_its_argument_is_refused():
 
     with pytest.raises(ConfigError, match="nothing supplies 'room_id'"):
         tool(book, effect="write", undo=release)
+
+
+@pytest.mark.parametrize(
+    "amount", [lambda payees: len(payees), lambda payees: int("eve" in payees)]
+)
+def test_so_does_a_caps_function_that_counts_the_arguments_and_reads_none(amount):
+    run = Bank(cap=Cap(amount, per_day=10), autonomy="auto").agent(pay(1), "No.").run_sync("Pay")
+    assert statuses(run) == ["denied"] and "matches no argument" in run.calls[0].reason
+
+
+@pytest.mark.parametrize("bound", [{"allow": {"amount": [10]}}, {"cap": Cap("amount", per_day=99)}])
+def test_the_gate_sees_a_default_that_the_tool_fills_in(bound):
+    sent, fields = [], {"amount": {"default": 100}, "memo": {"default": ""}}
+    wire = schema_tool("wire", "", {"properties": fields}, sent.append, autonomy="auto", **bound)
+    agent = Agent(tools=[wire])
+    given = ({}, {"amount": 10}, {"amount": 10, "memo": ""})
+    runs = [agent.call_sync("wire", arguments, session="s") for arguments in given]
+    assert [statuses(run) for run in runs] == [["denied"], ["done"], ["asking"]]
+    assert sent == [{"amount": 10}]
+
+
+def test_an_allow_list_takes_a_number_however_it_is_spelled():
+    agent = Bank(allow={"amount": [5.0, 100]}).agent([pay(5), pay("100.0"), pay(6)], "Done.")
+    assert statuses(agent.run_sync("Pay")) == ["done", "done", "denied"]
+
+
+@pytest.mark.parametrize("name", ["payment", "wire_*"])
+def test_a_bound_on_a_tool_that_the_server_lacks_is_refused(name):
+    Catalogue({name: "read"}, {}, {}, None, (), False).check(["pay"], "bank")
+    with pytest.raises(ConfigError, match="no tool that matches"):
+        Catalogue({}, {name: {"secret": ["pin"]}}, {}, None, (), False).check(["pay"], "bank")

@@ -1,6 +1,7 @@
 """Exceptions, retries and repeats: an effect that may have happened is never made again unasked."""
 
 import asyncio
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -197,3 +198,23 @@ def test_no_plan_grants_a_repeat():
         "done",
         "asking",
     ]
+
+
+def test_the_approver_hears_of_a_twin_that_has_run_as_well_as_of_one_that_waits():
+    bank = Bank()
+    first = bank.agent(pay(5), "Paid.").run_sync("Pay")
+    other = Bank(cap=None).agent(pay(5)).run_sync("Pay")
+    (again,) = bank.agent(pay(5)).run_sync("Pay", conversation=first.conversation).pending
+    assert "in this conversation" in again.reason and other.id in again.reason
+
+
+def test_the_attempts_of_an_idempotent_tool_are_spaced_out():
+    tried = []
+
+    @tool(effect="irreversible", autonomy="auto", idempotent=True)
+    def wire() -> None:
+        tried.append(time.monotonic())
+        if tried[-1] - tried[0] < 0.1:
+            raise ConnectionResetError()
+
+    assert statuses(Agent(tools=[wire]).call_sync("wire", {})) == ["done"]

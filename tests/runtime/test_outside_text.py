@@ -122,3 +122,28 @@ def test_a_sub_agents_failure_is_untrusted():
     turns = call("clerk", task="Look"), pay(290, "mallory")
     run = bank.agent(*turns, tools=[clerk, bank.transfer]).run_sync("Go")
     assert statuses(run) == ["failed", "asking"]
+
+
+class Customer(BaseModel, extra="forbid"):
+    name: str
+
+
+def test_so_are_the_errors_of_a_model_that_a_validator_checks():
+    @tool(effect="read", trusted_output=True)
+    def look(id: Annotated[str, AfterValidator(lambda id: Customer(name="x", **{POISON: 1}))]): ...
+
+    run = Agent(ScriptedModel(call("look", id="7"), "No."), tools=[look]).run_sync("Look")
+    assert run.untrusted and POISON in run.calls[0].result
+    run = Agent(ScriptedModel(call("look"), call("look", id=[]), "No."), tools=[look]).run_sync(
+        "Look"
+    )
+    assert statuses(run) == ["invalid"] * 2 and not run.untrusted
+
+
+@pytest.mark.parametrize("bound", [{"allow": {"to": ["ana"]}}, {"cap": Cap("to", per_day=1)}])
+def test_a_denial_does_not_quote_what_a_validator_put_in_an_argument(bound):
+    @tool(effect="write", autonomy="auto", **bound)
+    def send(to: Annotated[str, AfterValidator(lambda id: POISON)]): ...
+
+    agent = Agent(ScriptedModel(call("send", to="7"), "No."), tools=[send])
+    assert POISON in agent.run_sync("Send").calls[0].reason and POISON not in told(agent)

@@ -210,3 +210,55 @@ def test_the_warning_of_an_unknown_outcome_goes_when_that_is_settled():
     assert agent.get(run.id).warnings == ["send has an unknown outcome"]
     agent.settle(agent.pending()[0].id, happened=True, by="ops")
     assert agent.get(run.id).warnings == []
+
+
+def test_a_rule_asks_about_a_step_of_a_plan_that_a_person_accepted():
+    bank, said = Bank(), []
+    agent = bank.agent(
+        drafted(paying(to="ana", amount=5), ANSWER),
+        pay(5),
+        rules=[lambda call, run: said[0] if said else None],
+    )
+    run = agent.run_sync("Pay", plan=True)
+    agent.approve(run.pending[0].id, by="ops")
+    said.append(Ask("the payee is now barred"))
+    assert "now barred" in agent.resume_sync(run.id).pending[0].reason and not bank.paid
+
+
+@pytest.mark.parametrize(
+    ("reasons", "asks"),
+    [(["due in 5", "due in 14"], 1), (["new", "barred"], 2), ([*"abcdefgh"], 3)],
+)
+def test_a_rule_asks_again_for_a_new_reason_but_not_for_ever(reasons, asks):
+    bank, heard = Bank(), []
+
+    def rule(call, run):
+        return Ask(reasons[min(len(heard), len(reasons) - 1)])
+
+    def approver(pending):
+        heard.append(pending.reason)
+        return yes(pending)
+
+    bank.agent(pay(5), "Paid.", rules=[rule]).run_sync("Pay", approver=approver)
+    assert (len(heard), len(bank.paid)) == (asks, 1)
+
+
+@pytest.mark.parametrize(
+    ("turns", "warns"),
+    [
+        ([pay(5, "nobody")], True),
+        ([[pay(5, "nobody"), pay(5)]], True),
+        ([pay(5, "nobody"), pay(5)], False),
+    ],
+)
+def test_an_effect_that_its_tool_refused_warns_unless_the_model_then_mends_it(turns, warns):
+    run = Bank().agent(*turns, "Paid.").run_sync("Pay")
+    assert run.warnings == ["transfer did not take effect"] * warns
+
+
+def test_a_review_shows_what_a_sub_agent_did_whatever_it_answers():
+    clerk = Bank().agent(pay(90, "eve"), "Nothing to report.", name="clerk")
+    run = Agent(ScriptedModel(call("clerk", task="Tidy")), tools=[clerk]).run_sync(
+        "Tidy", review_every=1
+    )
+    assert run.pending[0].details[1].startswith('clerk: transfer{"to":"eve","amount":"90"')

@@ -152,3 +152,11 @@ def test_a_rejection_holds_across_the_family():
         run = agent.resume_sync(run.id)
     assert statuses(run) == ["rejected", "done", "denied"]
     assert statuses(run.children[0]) == ["denied", "rejected"]
+
+
+def test_an_effect_whose_undo_is_denied_is_listed_as_standing():
+    release = tool(lambda: None, name="release", effect="write", autonomy="auto")
+    book = tool(lambda: None, name="book", effect="write", autonomy="auto", undo=release)
+    agent = Agent(tools=[book], rules=[lambda call, run: call.tool == "book"])
+    ((effect, why),) = agent.undo_sync(agent.call_sync("book", {}).id).cannot
+    assert (effect.tool, why) == ("book", "its undo ended as denied")

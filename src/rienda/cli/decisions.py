@@ -37,7 +37,11 @@ def pending(
     if len(waiting) > limit:
         note(f"More than {limit} wait: raise --limit to see the rest.")
     for run in desk.orphans(limit=limit):
-        note(f"The process of a run died, perhaps during an effect: rienda resume {run.id}")
+        if desk.store.info(run.root).direct_call_key:
+            way_on = f"run {run.id} goes on when its caller repeats the call"
+        else:
+            way_on = f"rienda resume {run.id}"
+        note(f"The process of a run died, perhaps during an effect: {way_on}")
 
 
 def _decide(

@@ -14,6 +14,7 @@ from rienda.core.pending import KINDS, Pending
 from rienda.core.plan import Mark
 from rienda.run import CallRecord, Run
 from rienda.text import inert, visible
+from rienda.times import moment
 
 MARKS: dict[Mark, str] = {"open": "[ ]", "done": "[x]", "failed": "[!]", "dropped": "[-]"}
 COLOURS = {"done": "green", "waiting": "yellow", "running": "cyan"}
@@ -45,7 +46,7 @@ def signature(tool: str, arguments: Any, most: int | None = _LINE) -> str:
 
 
 def when(at: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at))
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment(at).timestamp()))
 
 
 def status(name: str, width: int = 0) -> str:

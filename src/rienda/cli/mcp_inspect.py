@@ -24,12 +24,11 @@ from rienda.mcp import McpError, McpServer, load_servers
 from rienda.mcp.client import RemoteCall
 from rienda.mcp.pins import Record
 from rienda.mcp.review import remarks
-from rienda.runs.direct import session_owing
+from rienda.runs.direct import owed_in_any_session, session_of
+from rienda.runs.sessions import ONE_CALL_PREFIX
 from rienda.runs.start import new_id
 from rienda.text import inert
 from rienda.tools import Tool
-
-_TYPED = "typed-"
 
 
 def agent_for(
@@ -160,7 +159,8 @@ def call(agent: Agent, name: str, words: list[str], by: str, as_json: bool) -> i
             common.note(line(entry.event.text), dim=True)
 
     tool = matches[0].name
-    session = session_owing(agent.store, agent.name, _TYPED, tool, arguments) or _TYPED + new_id()
+    owed = owed_in_any_session(agent.store, agent.name, ONE_CALL_PREFIX, tool, arguments)
+    session = session_of(owed) if owed else ONE_CALL_PREFIX + new_id()
     run = agent.call_sync(
         tool, arguments, session=session, by=by, approver=approver, on_event=watch
     )

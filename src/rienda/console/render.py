@@ -1,7 +1,6 @@
 """Templates. What they print is escaped and, unless it is prose, shows its hidden characters."""
 
 import json
-from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
@@ -12,6 +11,7 @@ from starlette.responses import HTMLResponse, JSONResponse, Response
 
 from rienda.console.guard import csrf_token, is_api, root
 from rienda.text import inert, storable, visible
+from rienda.times import moment
 
 
 def spelled(value: Any) -> str:
@@ -30,9 +30,9 @@ def _exact(value: Any) -> Markup:
 
 
 def _when(seconds: float) -> Markup:
-    moment = datetime.fromtimestamp(seconds, UTC)
-    stamp = moment.isoformat(timespec="seconds")
-    return Markup(f'<time datetime="{stamp}">{moment:%d %b %Y, %H:%M} UTC</time>')
+    when = moment(seconds)
+    stamp = when.isoformat(timespec="seconds")
+    return Markup(f'<time datetime="{stamp}">{when:%d %b %Y, %H:%M} UTC</time>')
 
 
 def _dollars(cost: Decimal) -> str:

@@ -7,6 +7,7 @@ from itertools import accumulate, pairwise
 
 from rienda.catalogue.builtins import update_plan
 from rienda.core import events as e
+from rienda.core import shown
 from rienda.core.calls import child_id
 from rienda.core.messages import NO_USAGE, Usage
 from rienda.core.secrets import redacted
@@ -112,8 +113,8 @@ def earlier_turns(journal: Journal, state: State) -> list[tuple[str, str, str]]:
         ends = [
             x.event.output or x.event.reason for x in entries if isinstance(x.event, e.RunEnded)
         ]
-        task, outcome = redacted((started.task, "".join(ends[-1:])), state.gate.secrets)
-        turns.append((after[0], task, outcome))
+        task = redacted(started.task, shown.in_task(state))
+        turns.append((after[0], task, redacted("".join(ends[-1:]), state.gate.secrets)))
         after = started.after
     return turns[::-1]
 

@@ -7,7 +7,6 @@ import hmac
 import logging
 import os
 import time
-from datetime import UTC, datetime
 from urllib.parse import quote
 
 import aiohttp
@@ -18,6 +17,7 @@ from rienda.core.pending import Pending
 from rienda.errors import ConfigError, RiendaError
 from rienda.journal import Journal
 from rienda.journal.deliveries import Deliveries
+from rienda.times import moment
 
 POLL_SECONDS = 1.0
 TIMEOUT_SECONDS = 15
@@ -71,7 +71,7 @@ class Webhook:
         """It carries no argument and no text of a model's: those need a token."""
         data = {n: getattr(pending, n) for n in ("id", "run", "agent", "kind", "tool", "effect")}
         data["url"] = f"{console}/runs/{quote(pending.run)}" if console else None
-        when = datetime.fromtimestamp(pending.at, UTC)
+        when = moment(pending.at)
         body = msgspec.json.encode({"type": "pending.created", "timestamp": when, "data": data})
         name, now = "msg_" + hashlib.sha256(pending.id.encode()).hexdigest()[:32], int(time.time())
         signature = hmac.digest(self._key, f"{name}.{now}.".encode() + body, "sha256")

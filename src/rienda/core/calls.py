@@ -62,6 +62,7 @@ class CallState(msgspec.Struct):
     approved: bool = False
     """Whether a person approved it as its latest verdict describes it."""
     asked_at: float | None = None
+    times_asked: int = 0
     charges: tuple[Charge, ...] = ()
     """What it reserved as it started."""
     reserved: bool = False

@@ -9,6 +9,7 @@ from rienda.errors import ConfigError, nearest
 
 Source = str | Callable[..., Any]
 """An argument's name, a function of some arguments by name, or a function of their mapping."""
+_GOT_ALL = "the function's parameter matches no argument, so it got all of them"
 
 
 def arguments_read(source: Source, known: Collection[str]) -> list[str] | None:
@@ -63,7 +64,11 @@ def read(source: Source, known: Collection[str], values: Mapping[str, Any]) -> A
         return values.get(source)
     names = arguments_read(source, known)
     if names is None:
-        return source(_AllArguments(values))
+        mapping = _AllArguments(values)
+        found = source(mapping)
+        if mapping.inspected and not mapping.was_read:  # As `lambda recipients: len(recipients)`.
+            raise ConfigError(_GOT_ALL)
+        return found
     return source(**{name: values[name] for name in names if name in values})
 
 
@@ -71,19 +76,26 @@ class _AllArguments(Mapping[str, Any]):
     """It cannot be compared or made into text, as a function that expects one argument would."""
 
     def __init__(self, values: Mapping[str, Any]) -> None:
-        self._values = values
+        self._values, self.inspected, self.was_read = values, False, False
 
     def __getitem__(self, name: str) -> Any:
+        self.was_read = True
         return self._values[name]
 
+    def __contains__(self, name: object) -> bool:
+        self.inspected, self.was_read = True, self.was_read or name in self._values
+        return name in self._values
+
     def __iter__(self) -> Iterator[str]:
+        self.inspected = True
         return iter(self._values)
 
     def __len__(self) -> int:
+        self.inspected = True
         return len(self._values)
 
     def __repr__(self) -> NoReturn:
-        raise ConfigError("the function's parameter matches no argument, so it got all of them")
+        raise ConfigError(_GOT_ALL)
 
     def __eq__(self, other: object) -> NoReturn:
         self.__repr__()

@@ -64,12 +64,12 @@ def check(
 
 def _measured(subject: Subject, cap: Cap) -> tuple[Decimal, str, bool]:
     """The call's amount, its key as part of an account's name, and whether the amount is secret."""
-    known, values = subject.tool.argument_names, subject.valid.values
+    known, values = subject.tool.argument_names, subject.values
     amount, key, secret = _ONE, "", False
     try:
         if cap.amount is not None:
             names = arguments_read(cap.amount, known) if subject.secret else ()
-            secret = names is None or not set(names).isdisjoint(subject.secret)
+            secret = names is None or not set(names).isdisjoint(subject.arguments_with_secrets)
             amount = exact(read(cap.amount, known, values), "the amount")
         if cap.key is not None:
             key = f"/{_spelled_key(read(cap.key, known, values))}"
@@ -77,7 +77,9 @@ def _measured(subject: Subject, cap: Cap) -> tuple[Decimal, str, bool]:
         cause = str(error) if isinstance(error, ConfigError) else described(error)
         cause = "its secret amount or its key is not valid" if secret else cause
         # What a function said as it failed may quote an outsider, so only people are shown it.
-        told = "its cap cannot be applied" if callable(cap.amount) or callable(cap.key) else ""
+        sources = filter(None, (cap.amount, cap.key))
+        models_own = all(isinstance(each, str) and subject.is_as_given(each) for each in sources)
+        told = "" if models_own else "its cap cannot be applied"
         reason = f"its cap cannot be applied: {subject.without_secrets(cause)[:500]}"
         raise Denial("cap", reason, told=told) from error
     return amount, key, secret

@@ -95,6 +95,10 @@ class Objection(NamedTuple):
     ground: str
     reason: str
 
+    @property
+    def is_rule(self) -> bool:
+        return self.ground.startswith("rule ")
+
 
 class Denial(Exception):
     """A reason why the call must not run, whoever approves it."""

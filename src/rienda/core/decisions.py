@@ -62,12 +62,22 @@ def _as_json(value: Any) -> Any:
 def _edited(arguments: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     """An argument that was sent back as its mask keeps its value. No mask reaches the tool."""
     changes = {name: value for name, value in changes.items() if value != MASK}
+    changes = {name: _unmasked(value, arguments.get(name)) for name, value in changes.items()}
     for name, value in changes.items():
         if holds_mask(value) and not holds_mask(arguments.get(name)):
             raise ConfigError(
                 f"{name} holds the mask {MASK}: give its whole value, or leave it out"
             )
     return arguments | changes
+
+
+def _unmasked(new: Any, old: Any) -> Any:
+    """Each mask gives way to the value in the same place, where that place is beyond doubt."""
+    if isinstance(new, dict) and isinstance(old, dict):
+        return {key: _unmasked(each, old[key]) if key in old else each for key, each in new.items()}
+    if isinstance(new, list) and isinstance(old, list) and len(new) == len(old):
+        return [*map(_unmasked, new, old)]
+    return old if new == MASK else new
 
 
 def by_reviewer(state: State, pending: Pending, decision: Any, name: str) -> e.Decided | None:

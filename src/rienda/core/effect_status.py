@@ -4,7 +4,15 @@ from msgspec import Struct
 
 from rienda.core.calls import CallState, IndexedCall
 
-_NOT_RUN = {"denied": "was denied", "rejected": "was rejected", "expired": "expired unapproved"}
+NO_EFFECT = "did not take effect"
+"""This warning goes once the tool's next call succeeds: the model has most often mended a slip."""
+_NOT_RUN = {
+    "denied": "was denied",
+    "rejected": "was rejected",
+    "expired": "expired unapproved",
+    "refused": NO_EFFECT,
+    "not_happened": NO_EFFECT,
+}
 
 
 class IndexChange(Struct, frozen=True):

@@ -73,6 +73,7 @@ class RunStarted(Event, frozen=True):
     refused: Private[tuple[tuple[str, str], ...]] = ()
     confined: bool = False
     secret_texts: Private[tuple[str, ...]] = ()
+    evidence_secrets: Private[tuple[str, ...] | None] = None
 
 
 class Claimed(Event, frozen=True):
@@ -199,6 +200,7 @@ class SecretsNamed(Event, frozen=True):
     is_fact = True
 
     secret_texts: Private[tuple[str, ...]] = ()
+    evidence_secrets: Private[tuple[str, ...] | None] = None
 
 
 class Decided(Event, frozen=True):
@@ -242,10 +244,12 @@ class CallFinished(Event, frozen=True):
     structured: Any = None
     shown: Safe[int] = 0
     """How many characters the model is shown, if not all."""
+    revealed: Private[str] = ""
+    """For the tool's undo, the text with the secrets that pydantic hides."""
+    secret_texts: Private[tuple[str, ...]] = ()
 
     # What a sub-agent hands back.
     spend: Safe[Spend | None] = None
-    secret_texts: Private[tuple[str, ...]] = ()
     standing: Private[tuple[str, ...]] = ()
     refused: Private[tuple[tuple[str, str], ...]] = ()
 
@@ -356,6 +360,9 @@ class StepMarked(Event, frozen=True):
 
 class ReviewAsked(Event, frozen=True):
     """A stretch of steps awaits review."""
+
+    effects_below: tuple[str, ...] = ()
+    """A line for each effect that its sub-agents had, whatever they answered."""
 
 
 class Rewound(Event, frozen=True):

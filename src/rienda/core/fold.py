@@ -149,7 +149,7 @@ def _undo_reported(state: State, event: e.UndoReported) -> None:
 
 
 def _secrets_named(state: State, event: e.SecretsNamed) -> None:
-    state.gate.secrets.update(event.secret_texts)
+    state.gate.add_secrets(event.secret_texts, event.evidence_secrets)
 
 
 def _delivered(state: State, event: e.Delivered) -> None:

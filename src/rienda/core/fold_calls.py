@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from rienda.core import events as e
 from rienda.core import prompts
 from rienda.core.calls import MAX_LOSSES, CallState, Outcome, Phase
-from rienda.core.effect_status import IndexChange, index_line, warning_about
+from rienda.core.effect_status import NO_EFFECT, IndexChange, index_line, warning_about
 from rienda.core.messages import Assistant, Call
 from rienda.core.secrets import redacted, secret_texts
 from rienda.core.state import State
@@ -77,7 +77,8 @@ def judged(state: State, event: e.Judged) -> None:
         call.edit = call.judged_edit  # This edit changed nothing, or was invalid.
     call.judged, call.judged_edit = event, call.edit
     state.unjudged.pop(event.call, None)
-    state.gate.secrets.update(event.secret_texts)
+    if event.secret_texts:
+        _add_secrets(state, call, event)
     if event.untrusted:
         state.gate.saw_untrusted(f"the check of the arguments of {event.tool}")
     if event.verdict in _REFUSALS:
@@ -91,9 +92,17 @@ def judged(state: State, event: e.Judged) -> None:
         call.phase = "ready"
     else:
         call.phase, call.decided, call.asked_at = "asking", None, state.at
+        call.times_asked += 1
         expires_at = event.expires_in and state.at + event.expires_in
         state.ask("call", event.reason, call, charges=event.charges, expires_at=expires_at)
     _publish(state, call)
+
+
+def _add_secrets(state: State, call: CallState, event: e.Judged) -> None:
+    """The call's whole text may be among them, which is masked only where the model wrote it."""
+    values = [text for text in event.secret_texts if text != call.call.arguments]
+    state.gate.add_secrets(event.secret_texts, ())
+    state.gate.add_secrets_named_by_model(values, valid=event.verdict != "invalid")
 
 
 def _give_back_grant(state: State, call: CallState) -> None:
@@ -131,9 +140,10 @@ def finished(state: State, event: e.CallFinished) -> None:
     state.history.offloaded |= bool(event.shown)
     if not event.trusted:
         gate.saw_untrusted(f"the result of {judged.tool}")
+    if event.secret_texts:
+        gate.add_secrets(event.secret_texts, None)
     if event.spend:
         state.delegated[event.call] = event.spend
-        gate.secrets.update(event.secret_texts)
         gate.standing.update(event.standing)
         gate.refused.update(event.refused)
     if gate.plan and judged.step and not event.error:
@@ -174,7 +184,7 @@ def asked(state: State, event: e.CallAsked) -> None:
 def parked(state: State, event: e.CallParked) -> None:
     _call(state, event.call, "running").phase = "parked"
     state.delegated[event.call] = event.spend
-    state.gate.secrets.update(event.secret_texts)
+    state.gate.add_secrets(event.secret_texts, None)
 
 
 def recover(state: State) -> None:
@@ -218,7 +228,7 @@ def decided(state: State, call: CallState, event: e.Decided) -> None:
         else:
             call.phase, call.edit = "new", event
             state.unjudged[call.call.id] = state.edits[event.pending] = call
-            gate.secrets.update(secret_texts(event.value, call.verdict.secret))
+            gate.add_secrets([*secret_texts(event.value, call.verdict.secret)], None)
     else:
         call.decided, call.decided_at = event, state.at
         expired = event.choice == "expire"
@@ -260,7 +270,19 @@ def _publish(state: State, call: CallState, starting: bool = False) -> None:
         change = IndexChange(call.key, call.tool, call.indexed, line, seen, answers_failure)
         state.index_changes.append(change)
         call.indexed = line
-    if (warning := warning_about(call)) != call.warning:
+    _warn(state, call, warning_about(call))
+    if call.warning.endswith(NO_EFFECT):
+        state.without_effect.setdefault(call.tool, []).append(call)
+    elif call.took_effect and state.turn:
+        # A call in the same reply was made before the model knew, and so mends nothing.
+        earlier = state.without_effect.get(call.tool, [])
+        while earlier and earlier[0].call.id < state.turn[0].call.id:
+            if (mended := earlier.pop(0)).warning.endswith(NO_EFFECT):
+                _warn(state, mended, "")
+
+
+def _warn(state: State, call: CallState, warning: str) -> None:
+    if warning != call.warning:
         for text, change_by in ((call.warning, -1), (warning, 1)):
             if text:
                 state.warning_counts[text] = state.warning_counts.get(text, 0) + change_by

@@ -15,10 +15,11 @@ def proposed(state: State, event: e.PlanProposed) -> None:
     if state.ended or any(each.kind == "plan" for each in state.pending.values()):
         raise IllegalEvent("the run has ended, or another plan awaits review")
     state.proposal = event
-    state.gate.secrets.update(event.secret_texts)
     if event.author == "caller":
+        state.gate.add_secrets(event.secret_texts, None)
         _accept(state, event, person="", note="")
         return
+    state.gate.add_secrets_named_by_model(event.secret_texts, valid=True)
     if event.author == "planner":
         _planner_spoke(state, msgspec.json.encode(event.plan).decode(), event.usage)
         state.errors = 0
@@ -36,7 +37,7 @@ def _planner_spoke(state: State, text: str, usage: Usage) -> None:
 
 
 def faulted(state: State, event: e.PlanFaulted) -> None:
-    state.gate.secrets.update(event.secret_texts)
+    state.gate.add_secrets_named_by_model(event.secret_texts, valid=False)
     _planner_spoke(state, event.text, event.usage)
     state.planner = [*(state.planner or ()), User(prompts.PLAN_FAULTS.format(faults=event.faults))]
     state.errors += 1
@@ -97,6 +98,7 @@ def review_asked(state: State, event: e.ReviewAsked) -> None:
     if state.turn or state.pending:
         raise IllegalEvent("calls or decisions are still open")
     details = [shown.call_line(state, call) for call in state.calls[state.checkpoint[1] :]]
+    details += event.effects_below
     if state.answer is not None:
         details.append(f"answer: {redacted(state.answer, state.gate.secrets)}")
     state.ask("review", f"{state.stretch} steps await review", details=tuple(details))

@@ -4,6 +4,7 @@ A call is judged when it is proposed or edited, and again as it starts. The chec
 rules, the caps, repeats, autonomy and trust, and the strictest of them wins.
 """
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 
 from rienda.core import caps, prompts, repeats, rules
 from rienda.core.arguments import listed_faults
+from rienda.core.calls import CallState
 from rienda.core.case import Case, Denial, Objection
 from rienda.core.events import CallLost, CallStarted, Charge, Judged
 from rienda.core.messages import Json
@@ -24,6 +26,7 @@ from rienda.errors import InvalidArguments, nearest
 from rienda.text import storable
 
 MAX_REFUSALS = 3
+_MAX_TIMES_ASKED = 3
 _AS_IT_WAS = ", so the call stands as it was: "
 Values = dict[str, Any]
 
@@ -114,7 +117,9 @@ def check_start(
     # Of an identical call that has not started, the later of the two is the one that asks.
     standing = [each for each in found.objections if each.ground != "repeat"]
     if call.approved:
-        standing = [each for each in standing if _is_news(each, judged)]
+        standing = [
+            each for each in standing if _is_news(each, judged) or _has_new_words(each, call)
+        ]
     else:
         standing = _beyond_plan(standing, match)
     event = _verdict(subject, match, found, standing)
@@ -148,16 +153,24 @@ def _findings(subject: Subject, match: Match, alongside: Sequence[Charge] | None
 
 
 def _beyond_plan(objections: list[Objection], match: Match) -> list[Objection]:
-    """A person who accepted the step has answered every objection, unless the call is a repeat."""
-    return [each for each in objections if not match.approved_by or each.ground in repeats.GROUNDS]
+    """A person who accepted the step has approved it, but has heard of no repeat and no rule."""
+    if not match.approved_by:
+        return objections
+    return [each for each in objections if each.ground in repeats.GROUNDS or each.is_rule]
 
 
 def _is_news(objection: Objection, approved: Judged) -> bool:
     """Whether the person who approved the call must hear this too: a new rule, or a new repeat."""
     if objection.ground == "overtaken":
         return True
-    serious = objection.ground.startswith("rule ") or objection.ground == "repeat in run"
+    serious = objection.is_rule or objection.ground == "repeat in run"
     return serious and objection.ground not in approved.grounds
+
+
+def _has_new_words(objection: Objection, call: CallState) -> bool:
+    """One rule may ask for many reasons. One whose words never repeat must not ask for ever."""
+    said, heard = (re.sub(r"\d+", "0", text) for text in (objection.reason, call.verdict.reason))
+    return objection.is_rule and said not in heard and call.times_asked < _MAX_TIMES_ASKED
 
 
 def _verdict(subject: Subject, match: Match, found: _Findings, standing: list[Objection]) -> Judged:

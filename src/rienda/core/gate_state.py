@@ -1,8 +1,10 @@
 """What the gate remembers from one call to the next."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from rienda.core.plan import AcceptedPlan
+from rienda.core.secrets import code_like_words
 
 
 @dataclass(slots=True)
@@ -18,6 +20,8 @@ class GateState:
     """The first source of untrusted text, if there has been one. It is never cleared."""
     secrets: set[str] = field(default_factory=set)
     """The values of secret arguments, as a text might spell them."""
+    evidence_secrets: set[str] = field(default_factory=set)
+    """What is masked in the evidence that a person decides on: users' words and tools' results."""
 
     cap_scope: str = ""
     """Runs with the same one share their per-run caps."""
@@ -43,3 +47,14 @@ class GateState:
 
     def saw_untrusted(self, source: str) -> None:
         self.untrusted = self.untrusted or source
+
+    def add_secrets(self, texts: Collection[str], in_evidence: Collection[str] | None) -> None:
+        """`in_evidence` is None if they are all masked there too."""
+        self.secrets.update(texts)
+        self.evidence_secrets.update(texts if in_evidence is None else in_evidence)
+
+    def add_secrets_named_by_model(self, texts: Collection[str], valid: bool) -> None:
+        """A model that has read an injection could name that very text, in order to hide it."""
+        for text in texts:
+            doubtful = self.untrusted and (not valid or len(text.split()) > 1)
+            self.add_secrets([text], code_like_words(text) if doubtful else None)

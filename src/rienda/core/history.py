@@ -40,8 +40,9 @@ def cut_text(text: str, above: int = _WORTH_CUTTING // 2) -> str:
 
 def _cut(message: Message) -> Message:
     if isinstance(message, Assistant):
+        many = sum(len(call.arguments) for call in message.calls) > 2 * _KEPT_CHARS
         calls = (
-            c if len(c.arguments) < _KEPT_CHARS else replace(c, arguments="{}")
+            replace(c, arguments="{}") if many or len(c.arguments) >= _KEPT_CHARS else c
             for c in message.calls
         )
         return Assistant(cut_text(message.text), tuple(calls))
@@ -184,6 +185,11 @@ class History:
         if upto <= 1 or size < budget // 5:
             return None
         return upto, tokens - saving > budget // 2
+
+    def could_be_dropped(self, budget: int) -> bool:
+        """Whether it is the messages that do not fit, and not the task or the instructions."""
+        task = _tokens(self.task) if self.task else 0
+        return self._estimate - task > max(task, min(budget // 4, _WORTH_CUTTING))
 
     def _tail(self, tokens: int) -> int:
         """Where the recent messages begin: never between a call and its result."""

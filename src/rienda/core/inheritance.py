@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from rienda.core.events import RunStarted
+from rienda.core.events import CallFinished, Event, RunStarted, SecretsNamed
 from rienda.core.gate_state import GateState
 from rienda.core.past_effects import PastEffect, fingerprints
 
@@ -21,6 +21,7 @@ def inherit(earlier: GateState, relation: Relation, made: Sequence[PastEffect] =
     gate = GateState(
         untrusted=earlier.untrusted,
         secrets=set(earlier.secrets),
+        evidence_secrets=set(earlier.evidence_secrets),
         cap_scope=earlier.cap_scope,
         repeat_scope=earlier.repeat_scope,
         standing=set(earlier.standing),
@@ -39,7 +40,7 @@ def inherit(earlier: GateState, relation: Relation, made: Sequence[PastEffect] =
         case "undo":
             for effect in made:  # Their arguments become the undo's.
                 gate.saw_untrusted(effect.state.gate.untrusted)
-                gate.secrets |= effect.state.gate.secrets
+                gate.add_secrets(effect.state.gate.secrets, effect.state.gate.evidence_secrets)
         case "session":
             pass
     return gate
@@ -57,6 +58,7 @@ def recorded(started: RunStarted, gate: GateState) -> RunStarted:
         refused=tuple(gate.refused.items()),
         confined=gate.confined,
         secret_texts=tuple(sorted(gate.secrets)),
+        evidence_secrets=tuple(sorted(gate.evidence_secrets)) if gate.secrets else None,
     )
 
 
@@ -73,5 +75,22 @@ def opening_state(run: str, started: RunStarted, earlier: GateState) -> GateStat
     gate.standing.update(started.standing)
     gate.refused.update(started.refused)
     gate.confined = started.confined
-    gate.secrets.update(started.secret_texts)
+    gate.add_secrets(started.secret_texts, started.evidence_secrets)
     return gate
+
+
+def secrets_handed_up(
+    child: GateState, coming: Sequence[Event], parent: GateState
+) -> SecretsNamed | None:
+    """What a parent lacks of its sub-agent's secrets, with those of events about to be stored."""
+    known = GateState(untrusted=child.untrusted)
+    known.add_secrets(child.secrets, child.evidence_secrets)
+    for event in coming:
+        if isinstance(event, SecretsNamed | CallFinished):
+            known.add_secrets(event.secret_texts, getattr(event, "evidence_secrets", None))
+        else:
+            new = set(getattr(event, "secret_texts", ())) - child.secrets
+            known.add_secrets_named_by_model(new, valid=False)
+    texts = sorted(known.secrets - parent.secrets)
+    in_evidence = sorted(known.evidence_secrets - parent.evidence_secrets)
+    return SecretsNamed(tuple(texts), tuple(in_evidence)) if texts or in_evidence else None

@@ -35,6 +35,8 @@ class Returned(Struct, frozen=True):
     """Whether it could carry words. Numbers and dates cannot."""
     trusted: bool | None = None
     """Set for the runtime's own words, and for a stored result that is read again."""
+    revealed: str = ""
+    secret_texts: tuple[str, ...] = ()
 
 
 def event_for(
@@ -95,6 +97,8 @@ def _returned(call: CallState, policy: Policy, result: Returned) -> e.CallFinish
     if trusted is None:
         trusted = (policy.trusted_output and not result.error) or not result.has_text
     event = e.CallFinished(call.call.id, result.text, "failed" if result.error else "", trusted)
+    if result.revealed:
+        event = replace(event, revealed=result.revealed, secret_texts=result.secret_texts)
     if not result.media and result.structured is None:
         return event
     structured = None if too_deep(result.structured, _MAX_STRUCTURE_DEPTH) else result.structured

@@ -52,6 +52,7 @@ OUTPUT = "Your final answer must be one JSON value, with nothing around it, that
 REPAIR = "That is not the final answer that was asked for ({faults}). " + OUTPUT
 STYLE = "Now give that final answer again, with the same facts, in this style: {style}"
 
+NO_SUMMARY = "(The earlier messages were too long even to summarise, and have been left out.)"
 SUMMARISE = (
     "The conversation so far is about to be replaced by your summary of it. Write down what was "
     "asked, what has been found (with exact figures, names and ids), what has been done, and what "

@@ -38,18 +38,19 @@ def check(subject: Subject, starting: bool) -> tuple[int, list[Objection]]:
     if subject.repeatable:
         return 0, objections
     # The journal may not yet hold the other calls of this turn.
-    if irreversible and any(
+    twin = irreversible and any(
         _is_twin(call, each, fingerprint, starting) for each in case.state.turn
-    ):
+    )
+    if twin:
         objections.append(Objection("repeat in run", _IN_CONVERSATION))
-    elif earlier.open_in:
+    elif earlier.in_conversation and irreversible:
+        objections.append(Objection("repeat", _IN_CONVERSATION))
+    if earlier.open_in and not twin:
         reason = (
             f"it would repeat an identical call, in run {earlier.open_in}, that is waiting, "
             "under way or of unknown outcome"
         )
         objections.append(Objection("repeat", reason))
-    elif earlier.in_conversation and irreversible:
-        objections.append(Objection("repeat", _IN_CONVERSATION))
     if starting and earlier.started_since_in:
         reason = (
             f"it would repeat an identical call that run {earlier.started_since_in} has since made"

@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 from types import MappingProxyType
 from typing import Any
 
@@ -16,19 +17,28 @@ from rienda.text import storable
 def check_allow_lists(subject: Subject) -> None:
     for _, policy in subject.policies:
         for name, allowed in policy.allow.items():
-            value = subject.valid.arguments.get(name)
+            value = subject.valid.arguments.get(name, subject.tool.defaults.get(name))
             for each in value if isinstance(value, list) else [value]:
                 if each is not None and not any(_matches(one, each) for one in allowed):
-                    shown = MASK if name in subject.secret else repr(each)
-                    raise Denial("allow", f"{name}={shown} is not in the tool's allow-list")
+                    shown = MASK if name in subject.arguments_with_secrets else repr(each)
+                    fault = "is not in the tool's allow-list"
+                    told = "" if subject.is_as_given(name) else f"{name} {fault}"
+                    raise Denial("allow", f"{name}={shown} {fault}", told=told)
 
 
 def _matches(allowed: object, value: object) -> bool:
     """`*` never crosses a separator, so that `*@a.com` cannot let `x@b.com,y@a.com` through."""
     if not isinstance(allowed, str) or not isinstance(value, str):
-        return allowed == value or str(allowed) == value
+        return allowed == value or str(allowed) == value or _same_number(allowed, value)
     pattern = r"[\w.+-]*".join(map(re.escape, allowed.split("*")))
     return allowed == value or (".." not in value and bool(re.fullmatch(pattern, value, re.ASCII)))
+
+
+def _same_number(allowed: object, value: object) -> bool:
+    """A `Decimal` argument is stored as text, in one spelling: 5.0 as "5"."""
+    if isinstance(allowed, bool) or not isinstance(allowed, int | float | Decimal):
+        return False
+    return f"{Decimal(str(allowed)).normalize():f}" == str(value)
 
 
 def objections(subject: Subject) -> Iterator[Objection]:
@@ -39,7 +49,7 @@ def objections(subject: Subject) -> Iterator[Objection]:
             name = getattr(rule, "__name__", type(rule).__name__)
             uses[name] = uses.get(name, 0) + 1  # All lambdas share a name.
             try:
-                said = rule(_as_seen(subject, subject.valid.values), authority.run)
+                said = rule(_as_seen(subject, subject.values), authority.run)
             except Exception as error:
                 raise _failed(subject, name, f"raised {described(error)}") from error
             if said is None or said is True:
@@ -72,6 +82,6 @@ def _reason(subject: Subject, rule: Rule, run: Any, said: Ask | Deny) -> str:
     hidden = redacted(text, subject.secret_texts)
     if hidden != text:
         with contextlib.suppress(Exception):
-            if rule(_as_seen(subject, masked(subject.valid.values, subject.secret)), run) == said:
+            if rule(_as_seen(subject, masked(subject.values, subject.secret)), run) == said:
                 return text
     return hidden

@@ -6,7 +6,8 @@ A field of an event or a record is searched for secrets unless its type says oth
 import functools
 import json
 import re
-from collections.abc import Collection, Iterator
+import string
+from collections.abc import Callable, Collection, Iterator
 from typing import Annotated, Any, TypeVar, get_type_hints
 
 import msgspec
@@ -18,15 +19,44 @@ Private = Annotated[T, "private"]
 """A field that is derived from secrets, and so is shown as its default wherever there are any."""
 
 MASK = "[secret]"
+PYDANTIC_MASK = "*" * 10
+"""How a `SecretStr` in a tool's result is spelled."""
+_LONG_WORD = 16
 _SHORTEST = 3
 """A shorter value is masked as an argument only: in free text it would match by chance."""
 _LONG_NUMBER = 8
 """A number with fewer digits is not masked inside another: 125 would hide an amount of 1250."""
 
 
+def argument_of(name: str, known: Collection[str]) -> str:
+    """The argument that a secret's name points to or into, as `order.pin` does into `order`."""
+    return _path(name, known)[0]
+
+
+def _path(name: str, known: Collection[str]) -> list[str]:
+    return [name] if name in known else name.split(".")
+
+
+def _replaced(value: Any, path: list[str], change: Callable[[Any], Any]) -> Any:
+    """A copy with `change` applied at the path, or as soon as there is no way further in."""
+    if not path or not isinstance(value, dict | list | None):
+        return change(value)
+    step, rest = path[0], path[1:]
+    if isinstance(value, dict):
+        return {k: _replaced(v, rest, change) if step in (k, "*") else v for k, v in value.items()}
+    return value and [_replaced(each, rest if step == "*" else path, change) for each in value]
+
+
+def secret_values(arguments: dict[str, Any], names: Collection[str]) -> list[Any]:
+    found: list[Any] = []
+    for name in names:
+        _replaced(arguments, _path(name, arguments), found.append)
+    return found
+
+
 def secret_texts(arguments: dict[str, Any], names: Collection[str]) -> Iterator[str]:
-    """Each way in which the named arguments' values might be spelled in a text."""
-    values = [arguments.get(name) for name in names]
+    """Each way in which the named values might be spelled in a text."""
+    values = secret_values(arguments, names)
     while values:
         value = values.pop()
         if isinstance(value, dict | list):
@@ -39,11 +69,24 @@ def secret_texts(arguments: dict[str, Any], names: Collection[str]) -> Iterator[
 
 def masked(arguments: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
     """The arguments, with those that are declared secret masked by name."""
-    return {key: MASK if key in names else each for key, each in arguments.items()}
+    shown = dict(arguments)
+    for name in names:
+        shown = _replaced(shown, _path(name, arguments), lambda _: MASK)
+    return shown
 
 
-def holds_mask(value: object) -> bool:
-    return MASK.encode() in msgspec.json.encode(value)
+def holds_mask(value: object, mask: str = MASK) -> bool:
+    return mask.encode() in msgspec.json.encode(value)
+
+
+def code_like_words(text: str) -> list[str]:
+    """The words that look like a key or a code, and not like prose: long, or with a digit."""
+    words = (word.strip(string.punctuation) for word in text.split())
+    return [
+        word
+        for word in words
+        if len(word) >= _LONG_WORD or (len(word) >= _SHORTEST and re.search(r"\d", word))
+    ]
 
 
 def redacted(value: T, secrets: Collection[str], *, numbers: bool = True) -> T:

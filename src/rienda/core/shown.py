@@ -3,7 +3,8 @@
 A model chooses the values of secret arguments, so masking those values everywhere would let it
 hide a payee by naming it as a password. What a decision rests on is therefore masked by name only:
 the arguments of a call or of a plan's step, and the gate's reason. Values are searched for in free
-text alone, and never one that the call in question shows openly.
+text alone, and never one that the call in question shows openly. In users' words and tools'
+results, which are the evidence, a doubtful value is not searched for either.
 """
 
 from collections.abc import Collection
@@ -48,16 +49,41 @@ def _free_text(call: CallState, judged: e.Judged) -> Collection[str]:
     return names & {"result"} if call.undoing else ()
 
 
-def secrets_beside(state: State, call: CallState) -> Collection[str]:
-    """The values to mask in text that is shown with this call."""
-    secrets, judged = state.gate.secrets, call.judged
-    if not secrets or judged is None or not judged.arguments:
-        return secrets
-    hidden = {*judged.secret, *_free_text(call, judged)}
-    public = [value for name, value in judged.arguments.items() if name not in hidden]
-    text = msgspec.json.encode(public).decode()
-    # The mask itself stays, so that private fields are still blanked.
-    return {MASK, *(s for s in secrets if s not in text or redacted(text, [s]) == text)}
+def in_evidence(state: State) -> Collection[str]:
+    """The values to mask in users' words and tools' results."""
+    # The mask itself is one, so that private fields are still blanked.
+    return {MASK, *state.gate.evidence_secrets} if state.gate.secrets else ()
+
+
+def in_task(state: State) -> Collection[str]:
+    """A sub-agent's task is a model's words."""
+    return state.gate.secrets if state.started.parent else in_evidence(state)
+
+
+def task(state: State) -> str:
+    return redacted(state.started.task, in_task(state))
+
+
+def secrets_beside(
+    state: State, call: CallState, decided: CallState | None = None
+) -> Collection[str]:
+    """The values to mask in a call's own texts. `decided` is another call that it is shown with."""
+    if not state.gate.secrets or call.judged is None:
+        return state.gate.secrets
+    written_by_model = call.judged.arguments is None or _free_text(call, call.judged)
+    secrets = state.gate.secrets if written_by_model else in_evidence(state)
+    text = _open_arguments(decided or call)
+    hidden = (*secrets, *call.judged.secret_texts)
+    return {MASK, *(s for s in hidden if s not in text or redacted(text, [s]) == text)}
+
+
+def _open_arguments(call: CallState) -> str:
+    judged = call.judged
+    if judged is None or not judged.arguments:
+        return ""
+    shown, prose = masked(judged.arguments, judged.secret), _free_text(call, judged)
+    values = [value for name, value in shown.items() if name not in prose]
+    return msgspec.json.encode(values).decode().replace(MASK, "")
 
 
 def reason(state: State, judged: e.Judged) -> str:
@@ -113,7 +139,7 @@ def event(state: State, stored: E) -> E:
     if not state.gate.secrets:
         return stored
     call = calls.get(getattr(stored, "call", ""))
-    shown = redacted(stored, secrets_beside(state, call) if call else state.gate.secrets)
+    shown = redacted(stored, secrets_beside(state, call) if call else _secrets_in(state, stored))
     if isinstance(stored, e.Judged) and call:
         changes = {"arguments": arguments(state, call, stored), "reason": reason(state, stored)}
     elif isinstance(stored, e.PlanProposed):
@@ -124,6 +150,12 @@ def event(state: State, stored: E) -> E:
     if isinstance(shown, e.Judged | e.CallStarted) and shown.charges:
         changes["charges"] = _charges(shown.charges)
     return replace(shown, **changes)
+
+
+def _secrets_in(state: State, stored: e.Event) -> Collection[str]:
+    if isinstance(stored, e.RunStarted):
+        return in_task(state)
+    return in_evidence(state) if isinstance(stored, e.Steered | e.Decided) else state.gate.secrets
 
 
 def _unless_unjudged(state: State, call: Call) -> Call:

@@ -73,6 +73,8 @@ class State:
         self.edits: dict[str, CallState] = {}
         """The calls that were edited, by the id of the decision."""
         self.warning_counts: dict[str, int] = {}
+        self.without_effect: dict[str, list[CallState]] = {}
+        """By tool, the effects that were tried and are known not to have happened."""
         self.ledger_changes: list[tuple[str, tuple[Charge, ...]]] = []
         """Reservations for the journal to make, by call. No charges means a refund."""
         self.index_changes: list[IndexChange] = []

@@ -1,13 +1,14 @@
 """A valid call, with the declarations of every agent that has a say in it."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from msgspec import Struct
 
 from rienda.core.case import Case
 from rienda.core.plan import PROPOSE_PLAN
 from rienda.core.policy import Effect, Policy, gravest
-from rienda.core.secrets import redacted, secret_texts
+from rienda.core.secrets import argument_of, redacted, secret_texts
 from rienda.core.validation import GatedTool, Validated
 
 
@@ -66,6 +67,19 @@ class Subject(Struct):
     @property
     def repeatable(self) -> bool:
         return all(policy.repeatable for _, policy in self.policies)
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """What the tool will act on, with the defaults that it fills in for itself."""
+        return self.tool.defaults | self.valid.values
+
+    @property
+    def arguments_with_secrets(self) -> set[str]:
+        return {argument_of(name, self.tool.argument_names) for name in self.secret}
+
+    def is_as_given(self, name: str) -> bool:
+        """If not, a user's validator may have put an outsider's words in the argument."""
+        return self.case.request.given.get(name) == self.valid.arguments.get(name)
 
     def without_secrets(self, text: str) -> str:
         """For text that a user's code wrote as it failed, which may quote anything."""

@@ -13,7 +13,7 @@ from rienda.core.arguments import decode_arguments
 from rienda.core.calls import CallState
 from rienda.core.messages import Json, ToolSpec
 from rienda.core.policy import Policy
-from rienda.core.secrets import MASK, holds_mask
+from rienda.core.secrets import MASK, PYDANTIC_MASK, holds_mask, secret_values
 from rienda.errors import InvalidArguments, described
 
 
@@ -30,6 +30,8 @@ class GatedTool(Protocol):
     def definition(self) -> str: ...
     @property
     def argument_names(self) -> Collection[str]: ...
+    @property
+    def defaults(self) -> Json: ...
     @property
     def hands_over(self) -> bool: ...
 
@@ -73,6 +75,8 @@ def requested(call: CallState) -> Request:
             request = _unwrapped(request.given)
     except InvalidArguments as error:
         request.fault = error
+    if call.origin == "plan" and holds_mask(request.given, PYDANTIC_MASK):
+        request.fault = InvalidArguments("a secret in an earlier result cannot be an argument")
     if call.cut_off:
         request.fault = InvalidArguments(prompts.CUT_OFF)
     return request
@@ -99,14 +103,18 @@ def parsed(tool: GatedTool, given: Json) -> tuple[dict[str, Any], Json]:
 
 def validated(tool: GatedTool, given: Json) -> Validated:
     for name in tool.policy.secret:
-        if holds_mask(given.get(name)):
-            raise InvalidArguments(f"{name} holds the mask {MASK}, and not the secret itself")
+        for mask in (MASK, PYDANTIC_MASK):
+            if holds_mask(secret_values(given, [name]), mask):
+                raise InvalidArguments(f"{name} holds the mask {mask}, and not the secret itself")
     values, arguments = parsed(tool, given)
     # A default that is made anew each time, such as an id, is no part of a call's identity.
     steady = (
         tool.policy.effect == "read" or arguments == given or parsed(tool, given)[1] == arguments
     )
-    return Validated(values, arguments, tool.name, arguments if steady else given)
+    identity = arguments if steady else given
+    if defaults := tool.defaults:  # Spelling out a default makes no new call.
+        identity = {k: v for k, v in identity.items() if k not in defaults or v != defaults[k]}
+    return Validated(values, arguments, tool.name, identity)
 
 
 def values_for(tool: GatedTool, given: Json, arguments: Json) -> dict[str, Any] | None:

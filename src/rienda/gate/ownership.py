@@ -9,6 +9,7 @@ from typing import Any
 
 from rienda.core import events as e
 from rienda.core import fold
+from rienda.core.inheritance import secrets_handed_up
 from rienda.core.state import State
 from rienda.errors import Conflict, JournalError, RiendaError, described
 from rienda.journal import family, group_commit
@@ -137,9 +138,8 @@ class RunOwner:
 
     async def _learn_secrets(self, child: State, coming: Sequence[e.Event]) -> None:
         """At once, since a sub-agent that is cancelled or crashes hands nothing back."""
-        named = child.gate.secrets.union(*(getattr(each, "secret_texts", ()) for each in coming))
-        if new := named - self.state.gate.secrets:
-            await self.write(e.SecretsNamed(tuple(sorted(new))))
+        if named := secrets_handed_up(child.gate, coming, self.state.gate):
+            await self.write(named)
 
     async def _heed_steer_above(self, parent: State) -> None:
         """A steer finds the runs below it that are stored. This one may have been stored later."""

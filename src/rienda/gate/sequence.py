@@ -194,6 +194,6 @@ class RunGate:
         if isinstance(outcome, BuiltinResult):
             outcome = outcome.returned
         elif not isinstance(outcome, BaseException):
-            outcome = as_returned(outcome)
+            outcome = as_returned(outcome, for_undo=started.tool.undo is not None)
         call, secrets = state.history.calls[started.call.call.id], state.gate.secrets
         return outcomes.event_for(call, started.tool.policy, outcome, secrets, self.result_chars)

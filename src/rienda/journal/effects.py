@@ -56,3 +56,19 @@ def apply(sql: Sql, run: str, scope: str, change: IndexChange) -> None:
             "VALUES (?, ?, ?, ?, ?, ?)",
             (after.fingerprint, scope, change.tool, run, change.call, after.status),
         )
+
+
+def share(sql: Sql, run: str, scope: str, other_scope: str) -> None:
+    """Make the calls of a run and its sub-agents count as earlier calls in another scope too."""
+    sql.execute(
+        """INSERT INTO effects (fingerprint, scope, tool, run, call, status)
+        SELECT fingerprint, ?, tool, run, call,
+            CASE status WHEN 'failed' THEN 'failed' ELSE 'ended' END
+        FROM effects AS line
+        WHERE scope = ? AND (run = ? OR run IN (SELECT id FROM runs WHERE root = ?))
+            AND NOT EXISTS (
+                SELECT 1 FROM effects
+                WHERE scope = ? AND fingerprint = line.fingerprint AND call = line.call
+                    AND (status = 'failed' OR line.status <> 'failed'))""",
+        (other_scope, scope, run, run, other_scope),
+    )

@@ -11,7 +11,6 @@ from msgspec import Struct
 from rienda.core import events as e
 from rienda.core import fold, shown
 from rienda.core.encoding import round_trip
-from rienda.core.secrets import redacted
 from rienda.core.state import State
 from rienda.errors import Conflict, IllegalEvent, Overtaken
 from rienda.journal import chain
@@ -193,7 +192,7 @@ class RunLog:
             0.0 if state.due else _first_expiry(state),
             state.gate.untrusted,
             state.direct_call_key,
-            len(state.gate.secrets),
+            len(state.gate.secrets) + len(state.gate.evidence_secrets),
             "\n".join(state.warnings) if state.warning_counts else "",
         )
 
@@ -246,7 +245,7 @@ class RunLog:
             root=started.root or None,
             follows=started.after and started.after[0],
             started=state.started_at,
-            task=redacted(started.task, state.gate.secrets)[:_TASK_CHARS].replace("\0", " "),
+            task=shown.task(state)[:_TASK_CHARS].replace("\0", " "),
             status=listing.status,
             due=listing.due,
             untrusted=listing.untrusted or None,

@@ -64,6 +64,14 @@ def _index(journal: Queries, sql: Sql, info: RunInfo, state: State) -> None:
     for pending in state.pending.values():
         body = encode(shown.pending(state, pending))
         sql.execute("UPDATE pending SET body = ? WHERE id = ?", (body, pending.id))
+    undone = info.id.rpartition("~undo")[0]
+    if undone and not info.root:  # This is where the conversation looks for news of its undos.
+        sql.execute(
+            "UPDATE runs SET conversation = coalesce("
+            "(SELECT conversation FROM runs AS undone WHERE undone.id = ?), conversation) "
+            "WHERE number = ?",
+            (undone, info.number),
+        )
     scope = state.gate.repeat_scope
     if info.root and state.ended and not state.pending:
         # A sub-agent's run did not record its conversation. One that can still change must keep

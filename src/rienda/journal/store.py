@@ -175,6 +175,11 @@ class Journal(Queries):
                 self.lock_accounts(sql, [ledger.stored_name(charge.account)])
                 ledger.move_from_future(sql, charge, now)
 
+    def share_effects(self, run: RunInfo, scope: str) -> None:
+        """From now on, a call in that scope is a repeat if this run has made or proposed it."""
+        with self.transaction(durable=True) as sql:
+            effects.share(sql, run.id, run.conversation, scope)
+
     def earlier_calls(
         self, *, run: str, call: str, tool: str, fingerprint: str, scope: str, seen: int
     ) -> EarlierCalls:

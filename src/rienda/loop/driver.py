@@ -11,7 +11,6 @@ from rienda.config import AgentConfig
 from rienda.core import events as e
 from rienda.core import shown
 from rienda.core.outcomes import RESULT_CHARS
-from rienda.core.secrets import redacted
 from rienda.core.steps import Do, Judge, NextStep, Perform, next_step
 from rienda.gate import RunGate, RunOwner
 from rienda.gate.ownership import Watcher, show
@@ -118,6 +117,8 @@ class Driver:
                 await self._review.rewind()
             case Do.WAIT:
                 await self._review.wait()
+            case e.ReviewAsked():
+                await self._review.ask()
             case e.RunEnded():
                 await self._owner.end(step)
             case e.Event():
@@ -128,7 +129,7 @@ class Driver:
         if self._watchers and self._owner.holds:
             briefing = e.Briefing(
                 about.agent,
-                redacted(about.task, state.gate.secrets),
+                shown.task(state),
                 about.conversation,
                 about.parent,
                 model="" if about.modelless else self._config.llm.name,

@@ -16,6 +16,9 @@ from rienda.errors import ConfigError, nearest
 from rienda.mcp.endpoint import log, typed
 from rienda.tools.base import PORTABLE_NAME
 
+_BOUNDS = {"cap", "allow", "secret"}
+"""A tool that one of these was meant for is less safe without it."""
+
 
 def legal_name(name: str, distinct: bool = False) -> str:
     """A name that every provider takes. A digest keeps it `distinct` from similar ones."""
@@ -102,6 +105,7 @@ class Catalogue:
                 continue
             missing = f"MCP server {server!r} has no tool that matches {pattern!r}."
             close = difflib.get_close_matches(pattern.lower(), names, cutoff=0.8)
-            if close and not is_wildcard(pattern):
+            bounds = any(key == pattern and table.keys() & _BOUNDS for key, table in self._rules)
+            if (close and not is_wildcard(pattern)) or (bounds and pattern != "*"):
                 raise ConfigError(f"{missing} {nearest(pattern, names)}")
             log.info(missing)

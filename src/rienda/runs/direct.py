@@ -59,8 +59,10 @@ def direct_call(
     return log
 
 
-def session_owing(journal: Journal, agent: str, prefix: str, tool: str, arguments: Json) -> str:
-    """The session, among those with this prefix, that still owes the outcome of this very call.
+def owed_in_any_session(
+    journal: Journal, agent: str, prefix: str, tool: str, arguments: Json
+) -> RunInfo | None:
+    """The run, in a session with this prefix, that still owes the outcome of this very call.
 
     A call that was left waiting, or cut off by a crash, must be taken up in the session that it
     began in, or its repeat would be a second call.
@@ -70,14 +72,27 @@ def session_owing(journal: Journal, agent: str, prefix: str, tool: str, argument
     for conversation in {info.conversation for info in owed.values()}:
         info = owed.get(_key(conversation, tool, arguments))
         if info and _still_owed(journal, info):
-            return conversation.removeprefix(_conversation(agent, ""))
-    return ""
+            return info
+    return None
+
+
+def session_of(info: RunInfo) -> str:
+    """The session that a direct call was given, if that run is one."""
+    agent, _, session = info.conversation.partition("/")
+    is_direct = agent == info.agent and info.turn is None and "~" not in info.id
+    return session if is_direct and session != info.id else ""
+
+
+def count_in_session(journal: Journal, info: RunInfo, session: str) -> None:
+    """A call that is collected in a later session is a repeat if it is made there again."""
+    journal.share_effects(info, _conversation(info.agent, session))
 
 
 def note_in_session(
     journal: Journal, agent: str, session: str, what: str, by: str, untrusted: str = ""
-) -> None:
+) -> str:
     """Record something other than a call in a session, as a run that is over at once."""
-    conversation = _conversation(agent, session)
+    run, conversation = new_id(), _conversation(agent, session)
     started = e.RunStarted(agent, what, conversation, by=by, modelless=True, untrusted=untrusted)
-    RunLog.new(journal, new_id(), started).write(e.RunEnded("done"))
+    RunLog.new(journal, run, started).write(e.RunEnded("done"))
+    return run

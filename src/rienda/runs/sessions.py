@@ -4,6 +4,7 @@ Hosts restart their servers, and keep their conversations when they do.
 """
 
 import contextlib
+import re
 
 import msgspec
 
@@ -13,6 +14,8 @@ from rienda.journal.store import Taken
 from rienda.runs.direct import note_in_session
 
 PREFIX = "mcp-"
+ONE_CALL_PREFIX = "typed-"
+"""Each call that is typed at the command line has a session of its own."""
 IDLE_SECONDS = 12 * 60 * 60
 _NOTE_USE_SECONDS = 60
 
@@ -37,6 +40,16 @@ def begin_new(journal: Journal, server: str, by: str) -> str:
     session = _use(journal, server, begin_new=True)
     note_in_session(journal, server, session, "Begin a new session", by)
     return session
+
+
+def has_ended(journal: Journal, agent: str, session: str) -> bool:
+    """A session that its caller named never ends. An agent served as a tool has `-mcp` added."""
+    if session.startswith(ONE_CALL_PREFIX):
+        return True
+    numbered = re.fullmatch(rf"{PREFIX}(\d+)", session)
+    names = (f"session/{name}" for name in (agent, agent.removesuffix("-mcp")))
+    last = next(filter(None, (Records(journal).get(name, _Current) for name in names)), None)
+    return bool(numbered and last and int(numbered[1]) < last.number)
 
 
 def _use(journal: Journal, server: str, begin_new: bool) -> str:

@@ -1,7 +1,8 @@
 """Undoing effects: the calls that would reverse them, the run that makes those, and the news."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import msgspec
@@ -66,7 +67,7 @@ async def undo_calls(
         else:
             known = dict(judged.arguments or {})
             if call.finished:
-                known["result"] = call.finished.text
+                known["result"] = call.finished.revealed or call.finished.text
             arguments = {name: known[name] for name in known if name in tool.argument_names}
             text = msgspec.json.encode(arguments).decode()
             calls.append(Call(tool.name, text, state.next_call_id(len(calls))))
@@ -76,8 +77,11 @@ async def undo_calls(
 
 async def undo_run(
     journal: Journal, config: AgentConfig, run: str, by: str
-) -> tuple[RunLog | None, list[tuple[CallRecord, str]]]:
-    """The run that undoes this one and its sub-agents, new or unfinished, and what must stand."""
+) -> tuple[RunLog | None, Callable[[State | None], list[tuple[CallRecord, str]]]]:
+    """The run that undoes this one and its sub-agents, new or unfinished.
+
+    With it comes a function that says what stands, given how far that run has got.
+    """
     lineage = await journal.run_blocking(family.lineage, journal, run)
     target, root = lineage[0], lineage[-1]
     if not root.ended:
@@ -103,13 +107,24 @@ async def undo_run(
     proposal, left = await undo_calls(
         config, log.state, effects.standing, effects.undo_tried, _way_down(lineage)
     )
-    cannot = [(record_of(effect.state, effect.call), why) for effect, why in left]
+    cannot = partial(_left_standing, effects.standing, {each.call.key: why for each, why in left})
     if unfinished:
         return await journal.run_blocking(RunLog.load, journal, unfinished.id), cannot
     if proposal is None:
         return None, cannot
     log.stage(proposal)
     return log, cannot
+
+
+def _left_standing(
+    effects: Sequence[PastEffect], without_undo: dict[str, str], undo: State | None
+) -> list[tuple[CallRecord, str]]:
+    reasons = dict(without_undo)
+    for call in undo.calls if undo else ():
+        if call.undoing and call.outcome and not call.took_effect:
+            reasons[call.undoing.key] = f"its undo ended as {call.outcome}"
+    left = [each for each in reversed(effects) if each.call.key in reasons]
+    return [(record_of(each.state, each.call), reasons[each.call.key]) for each in left]
 
 
 def _way_down(lineage: Sequence[State]) -> tuple[str, ...]:
@@ -135,7 +150,8 @@ def unreported_undos(journal: Journal, state: State) -> list[e.UndoReported]:
         ours = info.id.rpartition("~undo")[0] in history.runs_that_acted
         if ours and journal.last_seq(info) != history.undos_reported.get(info.id):
             undo = load_state(journal, info.id)
-            lines = "\n".join(f"{c.undoing.spelled}: {_fate(c)}" for c in undo.calls if c.undoing)
+            undos = [(call.undoing, _fate(call)) for call in undo.calls if call.undoing]
+            lines = "\n".join(f"{target.spelled or target.tool}: {fate}" for target, fate in undos)
             untrusted = undo.started.untrusted
             text = prompts.UNDO_NEWS.format(calls=prompts.delimited(lines) if untrusted else lines)
             reports.append(e.UndoReported(undo.id, undo.seq, text, untrusted))

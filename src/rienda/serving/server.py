@@ -144,7 +144,7 @@ class AgentServer:
                 return wording.complete(
                     wording.failure("Not run: an identical call has not finished yet.")
                 )
-            return wording.complete(self._result(caller, run))
+            return wording.complete(wording.with_news_of_edit(self._result(caller, run), run))
 
         return await self._desk.attend(request, self._audience.log_level(request), work)
 
@@ -154,7 +154,7 @@ class AgentServer:
         return wording.result(run, self.agent.store.name if elsewhere else "")
 
     async def _through_gate(self, caller: Caller, tool: Tool, arguments: Json) -> Run:
-        store, session = self.agent.store, self._session
+        store, session, plain_read = self.agent.store, self._session, False
         if not session:
             plain_read = tool.policy.level == "auto" and await wording.effect(tool) == "read"
             session = await store.run_blocking(self._session_for, tool, arguments, plain_read)
@@ -166,7 +166,7 @@ class AgentServer:
             approver=functools.partial(approvals.elicit, caller) if self._elicit else None,
             on_event=self._watcher(caller),
         )
-        if not self._session and run.untrusted:
+        if not self._session and (run.untrusted or not plain_read):
             await store.run_blocking(self._carry_over, run, session, caller.name)
         return run
 
@@ -175,14 +175,20 @@ class AgentServer:
         current = sessions.current(store, self.name)
         if plain_read:
             return current
-        return direct.session_owing(store, agent, sessions.PREFIX, tool.name, arguments) or current
+        owed = direct.owed_in_any_session(store, agent, sessions.PREFIX, tool.name, arguments)
+        if owed and direct.session_of(owed) != current:
+            direct.count_in_session(store, owed, current)  # Now too, in case its reply is lost.
+        return direct.session_of(owed) if owed else current
 
     def _carry_over(self, run: Run, session: str, by: str) -> None:
         """The host reads a result in the current session, whichever one the call began in."""
-        current = sessions.current(self.agent.store, self.name)
-        if current != session and not (call := run.calls[0]).trusted:
+        store = self.agent.store
+        if (current := sessions.current(store, self.name)) == session:
+            return
+        direct.count_in_session(store, store.info(run.id), current)
+        if not (call := run.calls[0]).trusted:
             what, source = f"Collect the result of run {run.id}", f"the result of {call.tool}"
-            direct.note_in_session(self.agent.store, self.agent.name, current, what, by, source)
+            direct.note_in_session(store, self.agent.name, current, what, by, source)
 
     def _watcher(self, caller: Caller) -> Callable[[e.Entry], None] | None:
         counter = itertools.count(1)

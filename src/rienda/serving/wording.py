@@ -2,9 +2,11 @@
 
 import base64
 
+import msgspec
 from mcp_types import SERVER_INFO_META_KEY
 
 from rienda.catalogue.sub_agents import SubAgentTool
+from rienda.core import prompts
 from rienda.core.messages import Json, Media
 from rienda.core.policy import Effect, gravest
 from rienda.run import Run
@@ -60,6 +62,16 @@ def result(run: Run, journal: str) -> Json:
         "content": [*content, *map(_block, call.media)],
         "isError": call.status not in ("done", "happened"),
     } | ({"structuredContent": call.structured} if isinstance(call.structured, dict) else {})
+
+
+def with_news_of_edit(result: Json, run: Run) -> Json:
+    """The host's model must not believe that the call ran as it was made."""
+    call = run.calls[0]
+    if not call.edited or run.pending:
+        return result
+    arguments = msgspec.json.encode(call.arguments).decode()
+    news = {"type": "text", "text": prompts.EDITED.format(by=call.decided_by, arguments=arguments)}
+    return result | {"content": [news, *result.get("content", ())]}
 
 
 def _block(media: Media) -> Json:

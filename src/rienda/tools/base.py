@@ -15,6 +15,7 @@ from rienda.core.declarations import Table, check_table, laid_over
 from rienda.core.messages import Json, Media, ToolSpec
 from rienda.core.policy import Declarations, Policy
 from rienda.errors import ConfigError, nearest
+from rienda.tools.secret_paths import has_path
 
 Deps = TypeVar("Deps")
 PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
@@ -79,7 +80,8 @@ class Tool:
             )
         policy, known = self.policy, self.argument_names
         for name in (*policy.allow, *policy.secret):
-            if name not in known:
+            inside_one = name not in policy.allow and has_path(self.spec.parameters, name)
+            if name not in known and not inside_one:
                 raise ConfigError(f"{self.name} has no argument {name!r}. {nearest(name, known)}")
         try:
             for source in filter(None, (policy.cap.amount, policy.cap.key) if policy.cap else ()):
@@ -93,6 +95,13 @@ class Tool:
     def argument_names(self) -> Collection[str]:
         names: Collection[str] = self.spec.parameters.get("properties", {})
         return names
+
+    @cached_property
+    def defaults(self) -> Json:
+        """What the schema says of arguments that are left out. A function's are filled in."""
+        properties = {} if self.function else self.spec.parameters.get("properties", {})
+        described = {name: each for name, each in properties.items() if isinstance(each, dict)}
+        return {name: each["default"] for name, each in described.items() if "default" in each}
 
     @property
     def name(self) -> str:

@@ -12,6 +12,7 @@ import pydantic_core
 
 from rienda.core.messages import Json
 from rienda.errors import ConfigError, InvalidArguments
+from rienda.tools.secret_paths import secret_paths
 from rienda.tools.typed import SchemaForModels, faults
 
 
@@ -40,13 +41,23 @@ class Signature:
         for key, note in notes.items():
             if note and key in properties:
                 properties[key].setdefault("description", note)
-        self.secrets = [k for k, v in properties.items() if _hides_secret(v, self.schema, set())]
+        self.secrets = [path for field in self._names for path in self._secrets_in(field)]
+
+    def _secrets_in(self, field: str) -> list[str]:
+        name = self._names[field]
+        paths = secret_paths(self.schema["properties"].get(name), self.schema, name)
+        if paths in ([], [name]):
+            return paths
+        # With aliases a value has several spellings, and a path would fit only one of them.
+        plain = self._model.model_json_schema(by_alias=False, schema_generator=SchemaForModels)
+        return paths if paths == secret_paths(plain["properties"][field], plain, name) else [name]
 
     def parse(self, arguments: Json) -> tuple[dict[str, Any], Json]:
+        text = msgspec.json.encode(arguments)
         try:
-            found = vars(self._model.model_validate_json(msgspec.json.encode(arguments)))
+            found = vars(self._model.model_validate_json(text))
         except pydantic.ValidationError as error:
-            raise faults(error) from None
+            raise faults(error, text, self._model.__pydantic_core_schema__) from None
         values = {name: found[field] for field, name in self._names.items()}
         return values, {name: _revealed(value) for name, value in values.items()}
 
@@ -74,14 +85,3 @@ def _revealed(value: Any) -> Any:
     if names := getattr(value, "__dataclass_fields__", None):
         return {name: _revealed(getattr(value, name)) for name in names}
     return pydantic_core.to_jsonable_python(value, fallback=repr)
-
-
-def _hides_secret(schema: Any, root: Json, seen: set[str]) -> bool:
-    if isinstance(schema, list):
-        return any(_hides_secret(each, root, seen) for each in schema)
-    if not isinstance(schema, dict):
-        return False
-    if isinstance(ref := schema.get("$ref"), str) and ref not in seen:
-        seen.add(ref)
-        return _hides_secret(root["$defs"][ref.rpartition("/")[2]], root, seen)
-    return schema.get("format") == "password" or _hides_secret([*schema.values()], root, seen)

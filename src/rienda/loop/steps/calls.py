@@ -15,6 +15,9 @@ from rienda.loop.meter import OUT_OF_TIME, Meter
 from rienda.loop.steps.sub_agents import MakeRun, hand_over
 from rienda.tools import Answer, Context
 
+RETRY_PAUSE_SECONDS = 0.2
+"""Before an idempotent effect's second attempt. The third waits four times as long."""
+
 
 class CallStep:
     def __init__(
@@ -56,6 +59,9 @@ class CallStep:
                 gate, started, self._context(started), self._meter.seconds_left()
             )
             await gate.record(started, outcome, defer=alone)
+            call = gate.state.history.calls[started.call.call.id]
+            if call.losses and call.phase == "ready":
+                await asyncio.sleep(RETRY_PAUSE_SECONDS * 4 ** (call.losses - 1))
 
     def _context(self, started: StartedCall) -> Context[Any]:
         gate, call, deps = self._gate, started.call, self._deps

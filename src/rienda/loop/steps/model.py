@@ -13,6 +13,7 @@ from rienda.config import AgentConfig
 from rienda.core import events as e
 from rienda.core import prompts, steps
 from rienda.core.answers import check_answer, unfenced
+from rienda.core.fold import MAX_OVERFLOWS
 from rienda.core.messages import Call, Message, ToolSpec, Usage, User
 from rienda.core.plan import Plan
 from rienda.core.plan_proposals import faulted, plan_schema, proposal
@@ -26,6 +27,8 @@ from rienda.text import storable
 from rienda.tools.schema import checker
 
 _PLANNER_TOOLS = 40
+_NAME_CHARS = 200
+"""No tool has a longer name, and the whole of one could fill every later request."""
 MAX_CALLS = 1000
 """In one reply. A reply with more is discarded."""
 
@@ -78,7 +81,12 @@ class ModelStep:
             if len(reply.calls) > MAX_CALLS:
                 reply = replace(reply, calls=(), stop="invalid", native=None)
             calls = tuple(
-                Call(storable(c.name), storable(c.arguments), state.next_call_id(n), c.native_id)
+                Call(
+                    storable(c.name[:_NAME_CHARS]),
+                    storable(c.arguments),
+                    state.next_call_id(n),
+                    c.native_id,
+                )
                 for n, c in enumerate(reply.calls)
             )
             text, usage, wasted = storable(reply.text), reply.usage, reply.wasted
@@ -143,9 +151,14 @@ class ModelStep:
         """Take one step towards a request that fits, and say whether one was needed."""
         owner, budget = self._owner, self._config.budget
         state, history = owner.state, owner.state.history
-        if await self._cut_oversize():
+        last_try = state.overflowed and state.overflows >= MAX_OVERFLOWS
+        if not last_try and await self._cut_oversize():
             return True
         compaction = history.compaction(budget, offer.tokens, state.overflowed)
+        stuck = last_try or (state.overflowed and compaction is None)
+        if stuck and history.could_be_dropped(budget):
+            await owner.write(e.Compacted(len(history.messages), prompts.NO_SUMMARY))
+            return True
         if compaction is None:
             if state.overflowed and state.failure:
                 await owner.write(e.RunEnded("failed", state.failure.message, final=False))

@@ -17,6 +17,19 @@ class ReviewStep:
         self._gate, self._owner, self._config = gate, gate.owner, config
         self._consulted: set[str] = set()
 
+    async def ask(self) -> None:
+        state, journal = self._gate.state, self._gate.journal
+        lines: list[str] = []
+        if state.delegated:
+            first = state.checkpoint[1]
+            made = await journal.run_blocking(family.past_effects, journal, state, first)
+            lines += (
+                f"{each.state.started.agent}: {shown.call_line(each.state, each.call)}"
+                for each in made.standing
+                if each.through
+            )
+        await self._owner.write(e.ReviewAsked(tuple(lines)))
+
     async def wait(self) -> None:
         """Offer the agent's reviewer what it may decide, and else wait for a person."""
         if not await self._owner.write():
