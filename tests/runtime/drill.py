@@ -4,6 +4,7 @@ Run it at full size with `python tests/runtime/drill.py 1000`.
 """
 
 import asyncio
+import gc
 import itertools
 import multiprocessing
 import os
@@ -86,6 +87,7 @@ def bank(folder, turns=STORY, point=lambda: None, pause=0.002, repeatable=False)
 def life(folder, die_at=None, ready=None):
     """Carry the job on from wherever it is, as both the agent's host and the person."""
     points = itertools.count()
+    gc.freeze()  # Collecting what it inherits from the test process would outlast the whole job.
 
     def point():
         if next(points) == die_at:

@@ -22,8 +22,6 @@ in the middle of them.
     stories.py   what the people and the model have seen and done in each run
     oracle/      the promises, as checks. What they expect never comes from the journal
 
-`world.OPEN_FAULTS` names the checks that rienda is known to fail. A long run counts them.
-
 To add a feature, give it an `@action` in actions.py, note what people or the model saw of it in its
 `Story`, and state its promise as a `@check` in oracle/. Count it with `world.count`, and name that
 count in test_simulation.py, so that it cannot silently stop being exercised.

@@ -53,9 +53,7 @@ def main():
     for name, count in sorted(outcome.counts.items()):
         print(f"{count:9,}  {name}")
     seconds = time.monotonic() - began
-    known = sum(count for name, count in outcome.counts.items() if name.startswith("OPEN FAULT"))
-    passed = f"{outcome.counts['steps']:,} steps passed in {seconds:.0f} s"
-    print(outcome.report() or passed + (f", but met open faults {known} times" if known else ""))
+    print(outcome.report() or f"{outcome.counts['steps']:,} steps passed in {seconds:.0f} s")
     return bool(outcome.failures)
 
 

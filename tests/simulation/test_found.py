@@ -182,9 +182,6 @@ def test_an_edit_keeps_the_deadline_that_was_shown(pay, paid, monkeypatch):
     assert lax.resume_sync(run.id).calls[1].status == "expired" and not paid
 
 
-# Those below are still open. Each has its check in `world.OPEN_FAULTS`.
-
-
 @pytest.fixture
 def rooms():
     return []
@@ -205,7 +202,6 @@ def book(rooms):
     return book
 
 
-@pytest.mark.xfail(strict=True, raises=AssertionError)
 def test_a_write_that_a_crash_cut_off_is_not_repeated(book, rooms):
     agent = Agent(tools=[book])
     with journal_failing(agent, after_commits=1):  # Its start is stored, and its result is not.
@@ -214,7 +210,6 @@ def test_a_write_that_a_crash_cut_off_is_not_repeated(book, rooms):
     assert rooms == [7]
 
 
-@pytest.mark.xfail(strict=True, raises=AssertionError)
 def test_a_rejection_reaches_a_sub_agent_at_work(book, rooms):
     asks = {"book": {"autonomy": "approve"}}
     one = Agent(
@@ -232,7 +227,6 @@ def test_a_rejection_reaches_a_sub_agent_at_work(book, rooms):
     assert not rooms
 
 
-@pytest.mark.xfail(strict=True, raises=AssertionError)
 def test_a_fork_is_told_what_a_review_undid(book):
     model = ScriptedModel(call("book", room=7), "Booked.", "I will not.", "It is booked.")
     agent = Agent(model, tools=[book])

@@ -17,17 +17,6 @@ current_story = contextvars.ContextVar("story")
 """The `Story` of the run whose driver is calling the model or a tool."""
 
 
-OPEN_FAULTS = {
-    "a_write_that_a_crash_cut_off_is_not_repeated",
-    "a_rejection_reaches_a_sub_agent_at_work",
-    "a_fork_is_told_what_a_review_undid",
-}
-"""Checks that rienda is known to fail. Their failures are counted, and the episode goes on.
-
-Each has a test in test_found.py that is expected to fail. Remove both with the fix.
-"""
-
-
 @dataclass(eq=False)
 class Job:
     """One call into rienda that may take several steps, such as a run, a resume or an undo."""
@@ -102,11 +91,8 @@ class World:
 
     def fail(self, check, complaint):
         """Not an exception, since rienda would catch one that a tool raises."""
-        if check in OPEN_FAULTS:
-            self.count(f"OPEN FAULT {check}", f"OPEN FAULT {check}: {complaint}")
-        else:
-            self.failures.append((check, complaint))
-            self.note(f"FAILED {check}: {complaint}")
+        self.failures.append((check, complaint))
+        self.note(f"FAILED {check}: {complaint}")
 
     def note_stray_error(self, message, error):
         """One that was logged, or that ended a task for which nobody waits."""

@@ -33,7 +33,7 @@ class IndexedCall(msgspec.Struct, frozen=True):
     """A call's line in the journal's index of effects, by which other runs notice a repeat."""
 
     fingerprint: str
-    status: Literal["waiting", "running", "unknown", "failed", "ended"]
+    status: Literal["waiting", "running", "writing", "unknown", "failed", "ended"]
 
 
 class CallState(msgspec.Struct):

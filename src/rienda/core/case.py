@@ -62,6 +62,8 @@ class EarlierCalls(Struct, frozen=True):
     """Another run in which an identical call has started since this one's verdict."""
     tool_failed: bool = False
     """The tool's last call in this conversation failed, and may have acted."""
+    cut_off_in: str = ""
+    """A run whose process stopped during an identical write, and which has not been resumed."""
 
 
 class Ledger(Protocol):
@@ -87,6 +89,8 @@ class Case(Struct):
     """The agent whose tool it is, and then each agent above it."""
     ledger: Ledger
     now: float
+    refused_elsewhere: Mapping[str, str] = {}
+    """As `GateState.refused`, from runs of the same family that work beside this one."""
 
 
 class Objection(NamedTuple):

@@ -26,10 +26,11 @@ class IndexChange(Struct, frozen=True):
     """As the call starts: it is overtaken if an identical call with a higher number has started."""
     answers_failure: bool = False
     """As the call starts: a person approved it knowing that the tool's last call failed."""
+    driver: str = ""
 
 
 def index_line(call: CallState) -> IndexedCall | None:
-    """Every irreversible call has a line, and a write has one while its outcome is unknown."""
+    """Every irreversible call has a line, and a write has one from its start to a known end."""
     judged = call.judged
     if judged is None or judged.effect not in ("write", "irreversible"):
         return None
@@ -40,7 +41,8 @@ def index_line(call: CallState) -> IndexedCall | None:
     if "unknown" in (call.phase, call.outcome):
         return IndexedCall(judged.fingerprint, "unknown")
     if judged.effect == "write":
-        return None
+        under_way = call.started_at is not None and call.phase != "closed"
+        return IndexedCall(judged.fingerprint, "writing") if under_way else None
     if call.started_at is None:
         return None if call.phase == "closed" else IndexedCall(judged.fingerprint, "waiting")
     return IndexedCall(judged.fingerprint, "ended" if call.phase == "closed" else "running")

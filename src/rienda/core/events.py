@@ -299,7 +299,7 @@ class SteeredAbove(Event, frozen=True):
 
 
 class UndoReported(Event, frozen=True):
-    """The model is to be told what that undo run had done by its event number `upto`."""
+    """The model is to be told what that run had undone by its event number `upto`."""
 
     is_fact = True
 

@@ -56,6 +56,8 @@ def _started(state: State, event: e.RunStarted) -> None:
     state.words = [event.task]
     if event.drops_unread:
         history.drop_unread()
+    if event.fork and event.after:
+        history.forked_from.add(event.after[0])
     if not event.fork:
         history.deliver()
         history.unanswered_steers.clear()  # Format 1 passed them on.
@@ -144,8 +146,9 @@ def _steered_above(state: State, event: e.SteeredAbove) -> None:
 
 def _undo_reported(state: State, event: e.UndoReported) -> None:
     state.history.undos_reported[event.run] = event.upto
-    state.history.news.append(event.text)
-    state.gate.saw_untrusted(event.untrusted)
+    if event.text:
+        state.history.news.append(event.text)
+        state.gate.saw_untrusted(event.untrusted)
 
 
 def _secrets_named(state: State, event: e.SecretsNamed) -> None:

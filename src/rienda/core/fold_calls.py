@@ -267,7 +267,9 @@ def _publish(state: State, call: CallState, starting: bool = False) -> None:
     answers_failure = starting and "failure" in judged.grounds
     if line != call.indexed or answers_failure:
         seen = judged.effects_seen if starting and line else None
-        change = IndexChange(call.key, call.tool, call.indexed, line, seen, answers_failure)
+        change = IndexChange(
+            call.key, call.tool, call.indexed, line, seen, answers_failure, state.driver
+        )
         state.index_changes.append(change)
         call.indexed = line
     _warn(state, call, warning_about(call))

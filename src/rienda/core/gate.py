@@ -163,7 +163,7 @@ def _is_news(objection: Objection, approved: Judged) -> bool:
     """Whether the person who approved the call must hear this too: a new rule, or a new repeat."""
     if objection.ground == "overtaken":
         return True
-    serious = objection.is_rule or objection.ground == "repeat in run"
+    serious = objection.is_rule or objection.ground in ("repeat in run", "cut off")
     return serious and objection.ground not in approved.grounds
 
 
@@ -339,8 +339,9 @@ def _check_retry(subject: Subject) -> CallLost | None:
 
 def _check_refusals(subject: Subject) -> None:
     gate = subject.case.state.gate
-    if gate.refused and (refusal := gate.refused.get(subject.valid.fingerprint)):
-        raise Denial("refused", subject.without_secrets(refusal))
+    for refused in (gate.refused, subject.case.refused_elsewhere):
+        if refused and (refusal := refused.get(subject.valid.fingerprint)):
+            raise Denial("refused", subject.without_secrets(refusal))
     if gate.refusals.get(subject.tool.name, 0) >= MAX_REFUSALS:
         raise Denial("refused", f"{MAX_REFUSALS} calls of this tool have been refused in this run")
 

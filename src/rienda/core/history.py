@@ -69,8 +69,10 @@ class History:
         self.news: list[str] = []
         """Late results and undos, which the model reads in whichever run comes next."""
         self.runs_that_acted: set[str] = set()
+        self.forked_from: set[str] = set()
+        """Runs of which it holds only the beginning."""
         self.undos_reported: dict[str, int] = {}
-        """For each undo run, up to which of its events the model has been told."""
+        """For each run that makes undos, up to which of its events the model has been told."""
         self.offloaded = False
         self._estimate = 0
         self._unseen = 0

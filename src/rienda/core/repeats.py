@@ -4,7 +4,7 @@ from rienda.core.calls import CallState
 from rienda.core.case import Objection
 from rienda.core.subject import Subject
 
-GROUNDS = frozenset(("repeat", "repeat in run", "overtaken", "failure"))
+GROUNDS = frozenset(("repeat", "repeat in run", "overtaken", "cut off", "failure"))
 """No plan answers these: only a person who has been told of the other call."""
 _IN_CONVERSATION = "it would repeat an identical irreversible call in this conversation"
 
@@ -51,6 +51,9 @@ def check(subject: Subject, starting: bool) -> tuple[int, list[Objection]]:
             "under way or of unknown outcome"
         )
         objections.append(Objection("repeat", reason))
+    if earlier.cut_off_in:
+        reason = f"it would repeat an identical call, in run {earlier.cut_off_in}, that was cut off"
+        objections.append(Objection("cut off", reason))
     if starting and earlier.started_since_in:
         reason = (
             f"it would repeat an identical call that run {earlier.started_since_in} has since made"

@@ -17,6 +17,7 @@ from rienda.core.case import Authority, Case, Ledger
 from rienda.core.state import State
 from rienda.core.validation import requested
 from rienda.gate.ownership import RunOwner
+from rienda.journal import family
 from rienda.journal.log import RunLog
 from rienda.run import Run
 from rienda.tools import Tool
@@ -66,7 +67,7 @@ class RunGate:
         if tool is None or (tool.policy.effect == "read" and not (tool.policy.cap or self._above)):
             judgement = gate.judge(case)  # It does not ask the journal.
         else:
-            judgement = await self.journal.run_blocking(gate.judge, case)
+            judgement = await self.journal.run_blocking(self._judge_in_family, case)
         event, values = judgement.event, judgement.values
         self.owner.log.stage(event)
         self._allowed.pop(event.call, None)
@@ -168,6 +169,11 @@ class RunGate:
         now = self.journal.now() if now is None else now
         ledger = ledger or self.journal
         return Case(self.state, call, request, tool, catalogue, authorities, ledger, now), tool
+
+    def _judge_in_family(self, case: Case) -> gate.Judgement:
+        if self._above or case.state.delegated:
+            case.refused_elsewhere = family.refusals_elsewhere(self.journal, case.state)
+        return gate.judge(case)
 
     async def _clear(
         self, call: CallState, alongside: Sequence[e.Charge]

@@ -21,6 +21,7 @@ _COLUMNS = {
     "pending": "number, id, root, body",
     "ledger": "account, at, run, call, amount, total, moved_from",
     "effects": "number, fingerprint, scope, tool, run, call, status",
+    "writes": "fingerprint, run, call, driver",
 }
 _SEAL = (
     "CREATE TABLE IF NOT EXISTS moved (run INTEGER PRIMARY KEY)",

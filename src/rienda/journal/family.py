@@ -38,6 +38,15 @@ def warnings(journal: Journal, state: State) -> list[str]:
     ]
 
 
+def refusals_elsewhere(journal: Journal, state: State) -> dict[str, str]:
+    """What people have refused in the rest of its family. A refused effect leaves a warning."""
+    refused: dict[str, str] = {}
+    for info in journal.with_warnings(state.root):
+        if info.id != state.id:
+            refused |= load_state(journal, info.id).gate.refused
+    return refused
+
+
 def cancel(journal: Journal, run: str, by: str, *, itself: bool = True) -> None:
     """Cancel a run and its sub-agents. A live driver ends its own run; the rest end here.
 

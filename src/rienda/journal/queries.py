@@ -107,6 +107,10 @@ class Queries(ABC):
         """The runs of the sub-agents under a top-level run, at any depth, oldest first."""
         return self.find("root = ? ORDER BY number", root)
 
+    def with_warnings(self, root: str) -> list[RunInfo]:
+        """Of a top-level run and its sub-agents, those that have any."""
+        return self.find("(id = ? OR root = ?) AND warnings IS NOT NULL", root, root)
+
     def last_turn(self, conversation: str) -> RunInfo | None:
         latest = "conversation = ? AND turn IS NOT NULL ORDER BY turn DESC LIMIT 1"
         return next(iter(self.find(latest, conversation)), None)

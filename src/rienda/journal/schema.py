@@ -21,6 +21,10 @@ EFFECTS = (
     "CREATE INDEX effects_scope ON effects (scope, fingerprint)",
     f"CREATE INDEX effects_open ON effects (fingerprint) WHERE {OPEN}",
     "CREATE INDEX effects_failed ON effects (scope, tool) WHERE status = 'failed'",
+    # Writes come and go, so they have a table that is cheap to change.
+    """CREATE TABLE writes (
+        fingerprint TEXT NOT NULL, run TEXT NOT NULL, call TEXT NOT NULL, driver TEXT NOT NULL)""",
+    "CREATE INDEX writes_fingerprint ON writes (fingerprint)",
 )
 DIRECT_CALLS = (
     "CREATE INDEX runs_direct_call ON runs (direct_call_key) WHERE direct_call_key IS NOT NULL"

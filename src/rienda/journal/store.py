@@ -183,7 +183,7 @@ class Journal(Queries):
     def earlier_calls(
         self, *, run: str, call: str, tool: str, fingerprint: str, scope: str, seen: int
     ) -> EarlierCalls:
-        return effects.earlier_calls(self, run, call, tool, fingerprint, scope, seen)
+        return effects.earlier_calls(self, self.alive, run, call, tool, fingerprint, scope, seen)
 
     def due(self, agent: str | None = None) -> list[RunInfo]:
         """Top-level runs that need a driver now, or have one: unfinished, decided or expired."""
@@ -193,7 +193,11 @@ class Journal(Queries):
 def _accounts(sql: Sql, number: int, change: Change) -> Iterator[str]:
     """The fingerprints and accounts that a change touches."""
     for line in change.index_changes:
-        yield from (each.fingerprint for each in (line.before, line.after) if each)
+        yield from (
+            each.fingerprint
+            for each in (line.before, line.after)
+            if each and each.status != "writing"
+        )
     for call, charges in change.ledger_changes:
         yield from (ledger.stored_name(each.account) for each in charges)
         if not charges:

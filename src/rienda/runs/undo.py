@@ -1,6 +1,6 @@
 """Undoing effects: the calls that would reverse them, the run that makes those, and the news."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -12,6 +12,7 @@ from rienda.config import AgentConfig
 from rienda.core import events as e
 from rienda.core import prompts
 from rienda.core.calls import CallState, spelled
+from rienda.core.history import History
 from rienda.core.inheritance import inherit, recorded
 from rienda.core.messages import Call
 from rienda.core.past_effects import PastEffect
@@ -150,12 +151,38 @@ def unreported_undos(journal: Journal, state: State) -> list[e.UndoReported]:
         ours = info.id.rpartition("~undo")[0] in history.runs_that_acted
         if ours and journal.last_seq(info) != history.undos_reported.get(info.id):
             undo = load_state(journal, info.id)
-            undos = [(call.undoing, _fate(call)) for call in undo.calls if call.undoing]
-            lines = "\n".join(f"{target.spelled or target.tool}: {fate}" for target, fate in undos)
-            untrusted = undo.started.untrusted
-            text = prompts.UNDO_NEWS.format(calls=prompts.delimited(lines) if untrusted else lines)
-            reports.append(e.UndoReported(undo.id, undo.seq, text, untrusted))
+            reports.append(_report(undo, _lines(undo.calls), undo.started.untrusted))
+    for run in sorted(history.forked_from & history.runs_that_acted):
+        heard = history.undos_reported.get(run)
+        if journal.last_seq(journal.info(run)) != heard:
+            origin = load_state(journal, run)
+            lines = _undone_by_reviews(origin, history)
+            if heard and lines == _undone_by_reviews(load_state(journal, run, heard), history):
+                lines = ""
+            reports.append(_report(origin, lines, origin.gate.untrusted))
     return reports
+
+
+def _undone_by_reviews(origin: State, history: History) -> str:
+    """What a forked run has undone, after the fork's place, of the effects that the fork holds."""
+    held = {call.key for call in history.calls.values()}
+    shared = [call for call in origin.calls if call.key in held]
+    below = tuple(origin.child_id(call) + mark for call in shared for mark in "-~")
+    return _lines(
+        call
+        for call in origin.calls[len(shared) :]
+        if call.undoing and (call.undoing.key in held or call.undoing.key.startswith(below))
+    )
+
+
+def _lines(calls: Iterable[CallState]) -> str:
+    undos = [(call.undoing, _fate(call)) for call in calls if call.undoing]
+    return "\n".join(f"{target.spelled or target.tool}: {fate}" for target, fate in undos)
+
+
+def _report(undoer: State, lines: str, untrusted: str) -> e.UndoReported:
+    text = prompts.UNDO_NEWS.format(calls=prompts.delimited(lines) if untrusted else lines)
+    return e.UndoReported(undoer.id, undoer.seq, text if lines else "", untrusted)
 
 
 def _fate(undo: CallState) -> str:
