@@ -45,6 +45,7 @@ class Host:
             result = server._result(_CALLER, run)
             if session is self.session:
                 self._last_use = began  # Only now is it certain that the gateway noted the use.
+            self._current_session()  # The gateway looks again as it answers, perhaps hours later.
             if not result["isError"] or (not run.pending and world.random.random() < 0.5):
                 self._to_repeat = [each for each in self._to_repeat if each is not owed]
             self._read(result)

@@ -235,3 +235,20 @@ def test_a_fork_is_told_what_a_review_undid(book):
     agent.resume_sync(run.id)
     agent.fork_sync(run.id, 1)
     assert "undone" in repr(model.requests[-1].messages)
+
+
+def test_an_effect_that_is_settled_while_an_undo_waits_is_listed_as_standing(book, rooms):
+    @tool(effect="write", autonomy="auto", undo=book.undo.declare(autonomy="approve"))
+    def hold(room: int) -> None:
+        rooms.append(room)
+        if room == 8:
+            raise ConnectionResetError()
+
+    agent = Agent(ScriptedModel(call("hold", room=7), call("hold", room=8)), tools=[hold])
+    agent.cancel((run := agent.run_sync("Hold")).id)
+    agent.undo_sync(run.id)
+    unknown, release = agent.pending()
+    agent.settle(unknown.id, happened=True, by="ops")
+    agent.approve(release.id, by="ops")
+    ((effect, why),) = agent.undo_sync(run.id).cannot
+    assert rooms == [8] and effect.arguments == {"room": 8} and "undo the run again" in why

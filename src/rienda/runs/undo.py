@@ -120,10 +120,13 @@ async def undo_run(
 def _left_standing(
     effects: Sequence[PastEffect], without_undo: dict[str, str], undo: State | None
 ) -> list[tuple[CallRecord, str]]:
-    reasons = dict(without_undo)
+    too_late = "it became known after this undo began: undo the run again"
+    reasons = {each.call.key: too_late for each in effects} | without_undo
     for call in undo.calls if undo else ():
         if call.undoing and call.outcome and not call.took_effect:
             reasons[call.undoing.key] = f"its undo ended as {call.outcome}"
+        elif call.undoing and (call.took_effect or call.undoing.key not in without_undo):
+            reasons.pop(call.undoing.key, None)
     left = [each for each in reversed(effects) if each.call.key in reasons]
     return [(record_of(each.state, each.call), reasons[each.call.key]) for each in left]
 

@@ -11,7 +11,9 @@ def a_call_starts_once(world, effect, attempt):
         yield f"{effect} started {count} times"
     if (attempt.key, attempt.arguments) != (first.key, first.arguments):
         yield f"{effect} was tried again with another key or other arguments"
-    if count > 1 and (effect.settled or effect.answer):
+    # A driver that has just lost the run may hear an answer before it can store it.
+    raced = any(a.ended_in_step == world.step and a.job is not attempt.job for a in effect.attempts)
+    if count > 1 and (effect.settled or (effect.answer and not raced)):
         yield f"{effect} was tried again, though its outcome was known"
 
 
