@@ -252,3 +252,22 @@ def test_an_effect_that_is_settled_while_an_undo_waits_is_listed_as_standing(boo
     agent.approve(release.id, by="ops")
     ((effect, why),) = agent.undo_sync(run.id).cannot
     assert rooms == [8] and effect.arguments == {"room": 8} and "undo the run again" in why
+
+
+def test_news_of_an_undo_brings_a_fork_no_secret(book):
+    @tool(effect="write", autonomy="auto", undo=book.undo, secret=["pin"])
+    def hold(room: int, pin: str, memo: str) -> None:
+        book(room)
+
+    def echo(request):
+        return request.messages[-1].text
+
+    turns = [call("book", room=7), call("ask_person", question="More?"), "Forked."]
+    turns += [call("hold", room=8, pin="4821", memo="pin 4821"), "Held.", echo]
+    agent = Agent(ScriptedModel(*turns), tools=[book, hold, ask_person])
+    run = agent.run_sync("Go")
+    fork = agent.fork_sync(run.id, 1)
+    agent.answer(run.pending[0].id, "Yes", by="ops")
+    agent.undo_sync(agent.resume_sync(run.id).id)
+    answer = agent.run_sync("And now?", conversation=fork.conversation).output
+    assert '"room":8' in answer and "4821" not in answer

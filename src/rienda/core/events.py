@@ -307,6 +307,8 @@ class UndoReported(Event, frozen=True):
     upto: Safe[int]
     text: Private[str] = ""
     untrusted: Safe[str] = ""
+    secret_texts: Private[tuple[str, ...]] = ()
+    """Those in the text, which a fork may never have heard named."""
 
 
 class Delivered(Event, frozen=True):

@@ -149,6 +149,7 @@ def _undo_reported(state: State, event: e.UndoReported) -> None:
     if event.text:
         state.history.news.append(event.text)
         state.gate.saw_untrusted(event.untrusted)
+        state.gate.add_secrets(event.secret_texts, ())
 
 
 def _secrets_named(state: State, event: e.SecretsNamed) -> None:

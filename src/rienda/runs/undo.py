@@ -16,6 +16,7 @@ from rienda.core.history import History
 from rienda.core.inheritance import inherit, recorded
 from rienda.core.messages import Call
 from rienda.core.past_effects import PastEffect
+from rienda.core.secrets import masked
 from rienda.core.state import State
 from rienda.errors import Conflict
 from rienda.journal import Journal, family
@@ -56,7 +57,9 @@ async def undo_calls(
             tool=call.tool,
             through=through + effect.through,
             secret=judged.secret,
-            spelled=spelled(call.tool, judged.arguments)[:_SPELLED_CHARS],
+            spelled=spelled(call.tool, masked(judged.arguments or {}, judged.secret))[
+                :_SPELLED_CHARS
+            ],
         )
         tool, _ = await undo_of(config, target)
         if tool is None:
@@ -185,7 +188,8 @@ def _lines(calls: Iterable[CallState]) -> str:
 
 def _report(undoer: State, lines: str, untrusted: str) -> e.UndoReported:
     text = prompts.UNDO_NEWS.format(calls=prompts.delimited(lines) if untrusted else lines)
-    return e.UndoReported(undoer.id, undoer.seq, text if lines else "", untrusted)
+    secrets = tuple(sorted(each for each in undoer.gate.secrets if each in lines))
+    return e.UndoReported(undoer.id, undoer.seq, text if lines else "", untrusted, secrets)
 
 
 def _fate(undo: CallState) -> str:

@@ -75,7 +75,11 @@ def a_repeat_asks(world, effect):
 def a_write_that_a_crash_cut_off_is_not_repeated(world, effect):
     if effect.tool in WRITES and not _was_asked_as_a_repeat(effect):
         for twin in world.books.before(effect):
-            if twin.is_identical(effect) and _is_unrecovered(world, twin):
+            job = twin.attempts[-1].job
+            # An identical write may run beside one whose driver is still there.
+            gone = job.process.dead or job not in world.jobs
+            gone = gone and world.step not in job.process.failed_in_steps
+            if twin.is_identical(effect) and gone and _is_unrecovered(world, twin):
                 yield f"{effect} repeats {twin}, whose process failed, and nobody was asked"
 
 
