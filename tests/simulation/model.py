@@ -27,6 +27,8 @@ class GullibleModel(Model):
             raise ModelError("overflow", "the prompt is too long")
         if story.driver is job:
             _note_what_it_reads(world, story, view)
+            story.thread.unseen += story.to_forget
+            story.to_forget = []
             oracle.look(world, "the model is asked", story, view)
         if job.process.dead or world.chance("a slow model", 0.15):
             await world.pause(f"the model of {story.id}")

@@ -155,7 +155,7 @@ class People:
         stretch = [each for each in since if story in each.story.lineage]
         if world.chance("sending a review back", 0.4):
             desk.revise(pending.id, "Do that again", by=by)
-            story.thread.unseen += stretch
+            story.to_forget += stretch
             story.to_undo, story.answered, story.proposed_in_process = stretch, False, None
             world.count("reviews sent back", f"{by} sends {pending.id} back")
         else:

@@ -81,6 +81,8 @@ class Story:
     """How many effects the books held at its last review."""
     to_undo: list = field(default_factory=list)
     """The effects that people have asked this run to undo."""
+    to_forget: list = field(default_factory=list)
+    """Those of a stretch that was sent back. Its model still sees them, until it has gone back."""
 
     @property
     def lineage(self):

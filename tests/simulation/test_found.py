@@ -9,6 +9,7 @@ import pytest
 
 from rienda import Agent, Ask, Desk, Limits, ask_person, tool
 from rienda.errors import JournalError
+from rienda.gate import RunOwner
 from rienda.testing import ScriptedModel, call
 
 
@@ -271,3 +272,23 @@ def test_news_of_an_undo_brings_a_fork_no_secret(book):
     agent.undo_sync(agent.resume_sync(run.id).id)
     answer = agent.run_sync("And now?", conversation=fork.conversation).output
     assert '"room":8' in answer and "4821" not in answer
+
+
+async def test_a_takeover_ends_a_cancelled_sub_agent_that_its_old_driver_still_holds(monkeypatch):
+    begun = asyncio.Event()
+
+    @tool(effect="irreversible", autonomy="auto")
+    async def wire() -> None:
+        begun.set()
+        await asyncio.Event().wait()
+
+    clerk = Agent(ScriptedModel(call("wire")), name="clerk", tools=[wire])
+    boss = Agent(ScriptedModel(call("clerk", task="Wire")), tools=[clerk])
+    monkeypatch.setattr(RunOwner, "_heard", lambda *_: None)  # The old driver is frozen.
+    frozen = asyncio.create_task(boss.run("Go", id="job"))
+    await begun.wait()
+    boss.cancel("job")
+    run = await boss.resume("job", takeover=True)
+    assert run.status == "stopped" and [each.kind for each in run.pending] == ["unknown"]
+    frozen.cancel()
+    await asyncio.gather(frozen, return_exceptions=True)

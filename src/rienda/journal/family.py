@@ -58,20 +58,27 @@ def cancel(journal: Journal, run: str, by: str, *, itself: bool = True) -> None:
         if not state.ended:
             yield e.CancelAsked(by)
 
-    def end(state: State) -> Iterator[e.Event]:
-        if not state.ended and not (state.driver and journal.alive(state.driver)):
-            yield fold.cancelled(by)
+    def is_driven(state: State) -> bool:
+        return bool(state.driver) and journal.alive(state.driver)
 
-    log = RunLog.load(journal, run)
-    asked = [log] if itself else []
+    log, asked = RunLog.load(journal, run), []
     if itself:
         log.update(ask)
     for info in below(journal, log.state):
         if info.status in ("running", "waiting"):
             asked.append(RunLog.load(journal, info.id))
             asked[-1].update(ask)
+    # Unless this run's own driver is there to end it, any driver below is one that was replaced.
+    left_to_drivers = itself and is_driven(log.state)
+
+    def end(state: State) -> Iterator[e.Event]:
+        if not state.ended and not (left_to_drivers and is_driven(state)):
+            yield fold.cancelled(by)
+
     for each in reversed(asked):
         each.update(end)
+    if itself and not left_to_drivers:
+        log.update(end)
 
 
 def steer(journal: Journal, run: str, message: str, by: str) -> None:
