@@ -191,7 +191,9 @@ class RunGate:
 
     def _record_unmade(self, name: str) -> None:
         """Cancelled while its start was being stored, an effect is known not to have happened."""
-        call = self.state.history.calls[name]
+        call = self.state.history.calls.get(name)
+        if call is None:  # Its proposal shared the commit, which another writer came before.
+            return
         first_attempt = not (call.losses or call.answers)
         if self.owner.holds and call.phase == "running" and not call.is_read and first_attempt:
             self.owner.log.stage(e.CallFinished(name, prompts.CANCELLED, "refused", trusted=True))
