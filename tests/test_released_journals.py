@@ -41,7 +41,7 @@ def into_postgresql(file, url):
         made = "SELECT type, name, sql FROM sqlite_master WHERE name NOT LIKE 'sqlite%'"
         for kind, name, sql in here.execute(made).fetchall():
             sql = sql.replace(" AUTOINCREMENT", "").replace("INTEGER PRIMARY KEY", serial)
-            there.execute(sql.replace("BLOB", "BYTEA"))
+            there.execute(sql.replace("BLOB", "BYTEA").replace("WITHOUT ROWID", ""))
             for row in here.execute(f"SELECT * FROM {name}") if kind == "table" else ():
                 there.execute(f"INSERT INTO {name} VALUES ({', '.join(['%s'] * len(row))})", row)
             if serial in sql:

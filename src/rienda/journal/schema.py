@@ -23,8 +23,8 @@ EFFECTS = (
     "CREATE INDEX effects_failed ON effects (scope, tool) WHERE status = 'failed'",
     # Writes come and go, so they have a table that is cheap to change.
     """CREATE TABLE writes (
-        fingerprint TEXT NOT NULL, run TEXT NOT NULL, call TEXT NOT NULL, driver TEXT NOT NULL)""",
-    "CREATE INDEX writes_fingerprint ON writes (fingerprint)",
+        fingerprint TEXT NOT NULL, run TEXT NOT NULL, call TEXT NOT NULL, driver TEXT NOT NULL,
+        PRIMARY KEY (fingerprint, call)) {stored_by_key}""",
 )
 DIRECT_CALLS = (
     "CREATE INDEX runs_direct_call ON runs (direct_call_key) WHERE direct_call_key IS NOT NULL"
@@ -62,12 +62,14 @@ _TABLES = (
 
 
 class Dialect(NamedTuple):
-    """The column types in which databases differ."""
+    """The words in which databases differ."""
 
     serial: str
     ever_rising: str
     """A serial key that never gives out a deleted row's number again."""
     binary: str
+    stored_by_key: str = ""
+    """Keeps a table in its primary key's index, so that a change writes one page and not two."""
 
 
 def create(sql: Sql, dialect: Dialect, key: bytes) -> None:

@@ -21,7 +21,9 @@ from rienda.journal.watch import Watchers
 _APPLICATION_ID = int.from_bytes(b"rien")
 _BUSY_SECONDS = 60
 _POLL_SECONDS = 0.1
-_DIALECT = schema.Dialect("INTEGER PRIMARY KEY", "INTEGER PRIMARY KEY AUTOINCREMENT", "BLOB")
+_DIALECT = schema.Dialect(
+    "INTEGER PRIMARY KEY", "INTEGER PRIMARY KEY AUTOINCREMENT", "BLOB", "WITHOUT ROWID"
+)
 _journals: "weakref.WeakSet[SqliteJournal]" = weakref.WeakSet()
 
 
