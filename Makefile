@@ -34,7 +34,7 @@ bench: .venv/.base .tools/peers/.installed
 	$(ENV)/python benchmarks/overhead.py .tools/peers/$(BIN)/python
 
 .venv/pyvenv.cfg:
-	@$(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 11) and 'rienda needs Python 3.11+: set PYTHON')"
+	@$(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 14) and 'rienda needs Python 3.14+: set PYTHON')"
 	$(PYTHON) -m venv .venv
 
 .venv/.base: .venv/pyvenv.cfg pyproject.toml constraints.txt

@@ -110,7 +110,7 @@ async def with_plain(request, threads):
     try:
         found = json.loads(re.search(rb"<tool_call>(.*?)</tool_call>", text, re.S)[1])
         return [{call["name"]: dict(call["arguments"])} for call in found]
-    except (TypeError, ValueError, KeyError):
+    except TypeError, ValueError, KeyError:
         return []
 
 

@@ -7,7 +7,7 @@ import functools
 import importlib
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypedDict, TypeVar, Unpack
+from typing import Any, Concatenate, Protocol, Self, TypedDict, Unpack
 
 from rienda.background import block_on, in_thread
 from rienda.catalogue.sub_agents import SubAgentTool
@@ -32,8 +32,6 @@ from rienda.runs.undo import Undo, undo_run
 from rienda.stream import Stream
 from rienda.tools import Tool
 
-P = ParamSpec("P")
-T = TypeVar("T")
 Approver = Callable[[Pending], Decision | Awaitable[Decision | None] | None]
 
 
@@ -73,11 +71,11 @@ class _Dispatcher(Protocol):
     async def drive(self) -> None: ...
 
 
-def _blocking(
-    method: Callable[Concatenate["Agent", P], Coroutine[Any, Any, T]],
-) -> Callable[Concatenate["Agent", P], T]:
+def _blocking[**P, T](
+    method: Callable[Concatenate[Agent, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate[Agent, P], T]:
     @functools.wraps(method)
-    def blocking(agent: "Agent", /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def blocking(agent: Agent, /, *args: P.args, **kwargs: P.kwargs) -> T:
         return block_on(method(agent, *args, **kwargs))
 
     return blocking

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import inspect
 import os
 import re
 import tomllib
@@ -21,6 +20,7 @@ from rienda.core.messages import Json
 from rienda.core.plan import Plan, Step
 from rienda.core.policy import DECLARATIONS, Cap, Declarations, Limits
 from rienda.core.routes import Route
+from rienda.core.signatures import signature_of
 from rienda.errors import ConfigError, nearest
 from rienda.references import load_module, load_object, split_reference
 from rienda.tools import Tool
@@ -97,7 +97,7 @@ def _table(given: Json, kinds: dict[str, Any], required: Iterable[str] = ()) -> 
 
 def _keywords(given: Json, function: Callable[..., Any]) -> Json:
     """A table that is passed on to a function, which checks the values itself."""
-    parameters = inspect.signature(function).parameters.values()
+    parameters = signature_of(function).parameters.values()
     named = {each.name: each for each in parameters if each.kind is not each.VAR_KEYWORD}
     kinds = dict.fromkeys(named, Any) | (_DECLARATIONS if len(named) < len(parameters) else {})
     return _table(

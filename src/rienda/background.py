@@ -8,9 +8,8 @@ import os
 import queue
 import threading
 from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
 _IDLE_SECONDS = 10
 
 
@@ -64,7 +63,7 @@ def _keep_running(loop: asyncio.AbstractEventLoop) -> None:
             loop.run_forever()
 
 
-def block_on(coroutine: Coroutine[Any, Any, T]) -> T:
+def block_on[T](coroutine: Coroutine[Any, Any, T]) -> T:
     """Wait for a coroutine from blocking code. Ctrl-C cancels it and lets it clean up."""
     loop = shared_loop()
     if asyncio._get_running_loop() is loop:
@@ -88,7 +87,7 @@ def block_on(coroutine: Coroutine[Any, Any, T]) -> T:
     return tasks[0].result()
 
 
-async def on_shared_loop(coroutine: Coroutine[Any, Any, T]) -> T:
+async def on_shared_loop[T](coroutine: Coroutine[Any, Any, T]) -> T:
     """Await a coroutine that must run on the shared loop, from any loop."""
     loop = shared_loop()
     if asyncio.get_running_loop() is loop:
@@ -97,7 +96,7 @@ async def on_shared_loop(coroutine: Coroutine[Any, Any, T]) -> T:
     return await asyncio.wrap_future(future)
 
 
-def in_thread(
+def in_thread[T](
     function: Callable[[], T], orphaned: Callable[[T | BaseException], None] | None = None
 ) -> asyncio.Future[T]:
     """Run blocking code in a daemon thread.

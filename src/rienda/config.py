@@ -21,6 +21,7 @@ from rienda.core.pending import Decision, Pending
 from rienda.core.plan import Plan
 from rienda.core.policy import Declarations, Limits, is_list
 from rienda.core.routes import Route
+from rienda.core.signatures import signature_of
 from rienda.errors import ConfigError, RiendaError
 from rienda.gate.ownership import Watcher
 from rienda.journal import Target
@@ -49,7 +50,7 @@ _TYPES: dict[str, type] = {
 def _takes(function: Any, count: int) -> bool:
     """Whether it can be called with that many arguments."""
     try:
-        inspect.signature(function).bind(*[None] * count)
+        signature_of(function).bind(*[None] * count)
     except TypeError:
         return False
     except ValueError:  # Some built-in callables have no signature.
@@ -148,7 +149,7 @@ class AgentConfig:
         return os.environ.get("RIENDA_TEMPORAL", "") if self.workers is None else self.workers
 
     @cached_property
-    def output_type(self) -> "OutputType | None":
+    def output_type(self) -> OutputType | None:
         if self.output is None or self.output is str:
             return None
         from rienda.tools.typed import OutputType
@@ -170,7 +171,7 @@ class AgentConfig:
         """For one run."""
         return Offers(self.instructions, self.budget, only_when_needed=self.llm.small)
 
-    def check_priced(self, above: Sequence["AgentConfig"] = ()) -> None:
+    def check_priced(self, above: Sequence[AgentConfig] = ()) -> None:
         """Its own limit on cost, and those of the agents above it, need its model's price."""
         limited = any(each.limits.cost for each in (self, *above))
         if limited and self.llm.price(Usage(1, 1)) is None:

@@ -246,7 +246,7 @@ class Run:
         ]
 
     @property
-    def children(self) -> list["Run"]:
+    def children(self) -> list[Run]:
         """The runs of the sub-agents that it called."""
         ids = {self._state.child_id(call) for call in self._state.calls}
         below = self._journal.descendants(self.root)

@@ -43,7 +43,7 @@ class Stream:
             with contextlib.suppress(asyncio.CancelledError):
                 await self._task
 
-    async def __aenter__(self) -> "Stream":
+    async def __aenter__(self) -> Stream:
         return self
 
     async def __aexit__(self, *error: object) -> None:

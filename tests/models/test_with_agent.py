@@ -170,7 +170,7 @@ class Bill(BaseModel):
 
 
 class Tree(BaseModel):
-    children: list["Tree"]
+    children: list[Tree]
 
 
 @pytest.mark.parametrize("name", [*NAMES.values(), "openai-chat:gpt-6-luna"])

@@ -25,7 +25,7 @@ class Aliased(BaseModel):
 
 class Chain(BaseModel):
     pin: SecretStr
-    next: "Chain | None" = None
+    next: Chain | None = None
 
 
 def taking(kind, got):

@@ -44,7 +44,7 @@ class Effect:
     """Set when the bank acts."""
     settled: str = ""
     """What a person said of it: `happened` or `not_happened`."""
-    undoes: "Effect | None" = None
+    undoes: Effect | None = None
     undos: list = field(default_factory=list)
 
     def __str__(self):

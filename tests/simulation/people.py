@@ -101,7 +101,7 @@ class People:
         world.note(f"{by} approves {pending.id}" + (f" as {arguments}" if arguments else ""))
         try:
             desk.approve(pending.id, by=by, arguments=arguments)
-        except (ConfigError, InvalidArguments):
+        except ConfigError, InvalidArguments:
             if choice != "bad_edit":
                 raise
             world.count("bad edits refused", "the edit is refused")

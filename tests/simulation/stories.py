@@ -31,7 +31,7 @@ class AcceptedPlan:
 @dataclass
 class Rejection:
     pending: object
-    story: "Story"
+    story: Story
     step: int
     after_reply: int
 
@@ -51,7 +51,7 @@ class Story:
     thread: Thread
     cap_scope: object = field(default_factory=object)
     """Shared by the runs that share their per-run caps."""
-    parent: "Story | None" = None
+    parent: Story | None = None
     children: list = field(default_factory=list)
     began_calm: bool = False
     began_after_reply: int = 0

@@ -21,7 +21,7 @@ current_story = contextvars.ContextVar("story")
 class Job:
     """One call into rienda that may take several steps, such as a run, a resume or an undo."""
 
-    world: "World"
+    world: World
     kind: str
     process: Process
     terms: dict

@@ -3,7 +3,7 @@
 import re
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from rienda.catalogue.toolbox import Toolbox, ToolOwner
 from rienda.core.events import Undoing
@@ -12,7 +12,6 @@ from rienda.core.policy import Policy
 from rienda.tools import Context, Tool
 from rienda.tools.schema import schema_parser
 
-Owner = TypeVar("Owner", bound=ToolOwner)
 Chain = list[tuple[ToolOwner, Toolbox]]
 """Sub-agents with their tools, from the lowest up."""
 _PARAMETERS = {
@@ -30,7 +29,7 @@ _PARAMETERS = {
 
 
 @dataclass(frozen=True, eq=False)
-class SubAgentTool(Tool, Generic[Owner]):
+class SubAgentTool[Owner: ToolOwner](Tool):
     """Handing over a task counts as a read, since each call that follows passes the gate."""
 
     hands_over = True
@@ -41,7 +40,7 @@ async def _needs_a_driver(values: dict[str, Any], context: Context[Any]) -> None
     raise TypeError("a sub-agent runs only inside its parent's run")
 
 
-def sub_agent_tool(agent: Owner, description: str) -> SubAgentTool[Owner]:
+def sub_agent_tool[Owner: ToolOwner](agent: Owner, description: str) -> SubAgentTool[Owner]:
     description = description or f"Hand a task to the agent {agent.name}."
     spec = ToolSpec(re.sub(r"[^A-Za-z0-9_-]", "_", agent.name), description, _PARAMETERS)
     parse = schema_parser(_PARAMETERS)

@@ -78,7 +78,7 @@ class ToolOwner(Protocol):
     @property
     def rules(self) -> Sequence[Rule]: ...
 
-    async def toolbox(self) -> "Toolbox": ...
+    async def toolbox(self) -> Toolbox: ...
 
 
 class Toolbox:
@@ -103,7 +103,7 @@ class Toolbox:
         return await in_thread(lambda: self._index.search(query, limit))
 
     @cached_property
-    def _index(self) -> "Index":
+    def _index(self) -> Index:
         from rienda.catalogue.search import Index
 
         return Index(self.specs, self.skills.values(), self._meaning)

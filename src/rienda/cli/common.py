@@ -36,7 +36,7 @@ _MODEL_OPTION = " --model "
 def login() -> str:
     try:
         return getpass.getuser()
-    except (KeyError, OSError):  # A container's user may have no name.
+    except KeyError, OSError:  # A container's user may have no name.
         return ""
 
 
@@ -75,7 +75,7 @@ def print_json(value: object) -> None:
     typer.echo(json.dumps(msgspec.to_builtins(value)))
 
 
-def desk_at(journal: str | None) -> "Desk":
+def desk_at(journal: str | None) -> Desk:
     from rienda.desk import Desk
 
     if journal and "://" not in journal and not Path(journal).expanduser().exists():
@@ -83,7 +83,7 @@ def desk_at(journal: str | None) -> "Desk":
     return Desk(journal)
 
 
-def agent_from(spec: str, journal: str | None = None, model: str | None = None) -> "Agent":
+def agent_from(spec: str, journal: str | None = None, model: str | None = None) -> Agent:
     from rienda.loading import load_agent
 
     with prints_as_notes():
@@ -94,9 +94,7 @@ def agent_from(spec: str, journal: str | None = None, model: str | None = None) 
     return agent.replace(**changes) if changes else agent
 
 
-def agent_of(
-    run_id: str, spec: str | None, journal: str | None, model: str | None = None
-) -> "Agent":
+def agent_of(run_id: str, spec: str | None, journal: str | None, model: str | None = None) -> Agent:
     """The agent that a run was started from, on the model that it was started with."""
     if spec:
         return agent_from(spec, journal, model)

@@ -133,7 +133,7 @@ def attend(agent: Agent, start: Callable[[Watcher], Run | None], as_json: bool) 
                 break
             with prints_as_notes():
                 run = agent.resume_sync(run.id, on_event=live)
-    except (KeyboardInterrupt, typer.Abort):
+    except KeyboardInterrupt, typer.Abort:
         if not live.run:
             raise
         note()

@@ -189,7 +189,7 @@ def _options(**given: str | None) -> list[str]:
 
 
 def _run(
-    server: "AgentServer", again: list[str], http: bool, port: int, only_print: bool, as_json: bool
+    server: AgentServer, again: list[str], http: bool, port: int, only_print: bool, as_json: bool
 ) -> None:
     """Serve, or print the config. `again` is this command as it works from any folder."""
     import logging

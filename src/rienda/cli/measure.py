@@ -45,8 +45,8 @@ def _write(path: Path, text: str) -> None:
 
 
 def _report(
-    evaluation: "Evaluation",
-    before: "Evaluation | None",
+    evaluation: Evaluation,
+    before: Evaluation | None,
     as_json: bool,
     html: Path | None,
     junit: Path | None,
@@ -67,7 +67,7 @@ def _report(
         raise ConfigError("--compare: the two evaluations have no graded task in common")
 
 
-def _require(evaluation: "Evaluation", rate: float | None, k: int) -> None:
+def _require(evaluation: Evaluation, rate: float | None, k: int) -> None:
     if rate is not None and (why := evaluation.shortfall(rate, k)):
         typer.echo(why, err=True)
     elif evaluation.graded:
@@ -78,7 +78,7 @@ def _require(evaluation: "Evaluation", rate: float | None, k: int) -> None:
 @contextlib.contextmanager
 def _working(
     spec: str, model: str | None, title: str
-) -> Iterator[tuple["Agent", Callable[[int, int], None]]]:
+) -> Iterator[tuple[Agent, Callable[[int, int], None]]]:
     """The agent, and a progress bar on stderr. Warnings are shown there as plain lines."""
     from rich import progress
     from rich.console import Console

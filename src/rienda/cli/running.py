@@ -22,7 +22,7 @@ Conversation = Annotated[str | None, Option(help="Go on with the conversation of
 MAX_ATTACHMENT = 50_000_000
 
 
-def _attachment(path: Path) -> "Media":
+def _attachment(path: Path) -> Media:
     import mimetypes
 
     from rienda.core.messages import Media
@@ -66,7 +66,7 @@ def run(
         options["plan"] = agent.flows[flow] if flow else True
     task = task or (agent.flows[flow].goal if flow else "")
 
-    def start(live: "Watcher") -> "Run":
+    def start(live: Watcher) -> Run:
         options["on_event"] = live
         return agent.run_sync(task, **options)
 
@@ -89,7 +89,7 @@ def chat(
     agent = common.agent_from(spec, journal, model)
     name = conversation or os.urandom(8).hex()
 
-    def say(words: str, live: "Watcher") -> "Run":
+    def say(words: str, live: Watcher) -> Run:
         return agent.run_sync(words, conversation=name, by=by or common.login(), on_event=live)
 
     note(f"Talking to {agent.name}. To come back later, add --conversation {name}", dim=True)
@@ -97,7 +97,7 @@ def chat(
         note("> ", nl=False, bold=True)
         try:
             words = input().strip()
-        except (EOFError, KeyboardInterrupt):
+        except EOFError, KeyboardInterrupt:
             note()
             return
         if words.lower() in ("exit", "quit"):

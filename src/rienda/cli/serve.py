@@ -70,7 +70,7 @@ def serve(
             server.server_for(console).run([listener])
 
 
-def _traced(agents: "list[Agent]") -> "list[Agent]":
+def _traced(agents: list[Agent]) -> list[Agent]:
     from rienda.otel import Tracing, is_exporting
 
     if not is_exporting():
@@ -81,7 +81,7 @@ def _traced(agents: "list[Agent]") -> "list[Agent]":
     return [agent.replace(watchers=[*agent.watchers, Tracing()]) for agent in agents]
 
 
-def _greet(tokens: "Tokens", address: str) -> None:
+def _greet(tokens: Tokens, address: str) -> None:
     if tokens.all():
         note("To let someone else in: rienda token create NAME --role approver")
         return
@@ -95,7 +95,7 @@ def _greet(tokens: "Tokens", address: str) -> None:
         typer.echo(f"{address}/signin#token={text}")
 
 
-def _tokens(journal: str | None) -> "Tokens":
+def _tokens(journal: str | None) -> Tokens:
     from rienda.console import Tokens
 
     return Tokens(journal)

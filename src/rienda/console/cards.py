@@ -156,7 +156,7 @@ def filled(pending: Pending, form: Mapping[str, str]) -> Json:
             typed = field.restored(typed)
             try:
                 values[field.name] = typed if field.is_text else msgspec.json.decode(typed)
-            except (msgspec.DecodeError, RecursionError):
+            except msgspec.DecodeError, RecursionError:
                 raise ConfigError(
                     f'{field.name} must be written as JSON, such as 12.5, true, "text" or [1, 2]'
                 ) from None

@@ -6,7 +6,7 @@ import logging
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from rienda.agent import Agent
 from rienda.console.feed import Feed
@@ -18,7 +18,6 @@ from rienda.run import Run
 from rienda.runs.start import digest
 from rienda.runs.undo import Undo
 
-T = TypeVar("T")
 Deps = Callable[[Run], Any]
 SWEEP_SECONDS = 1.0
 GRACE_SECONDS = 2.0
@@ -113,7 +112,7 @@ class Runner:
         undoing = agent.undo(run, by=by, deps=deps, on_event=self._feed.publish)
         return await asyncio.shield(self._spawn(undoing))
 
-    def _spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    def _spawn[T](self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)

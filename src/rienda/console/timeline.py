@@ -39,7 +39,7 @@ class Item:
     call: CallRecord | None = None
     proposal: e.PlanProposed | None = None
     child: Run | None = None
-    inner: list["Item"] = field(default_factory=list)
+    inner: list[Item] = field(default_factory=list)
 
 
 def story(run: Run, entries: Sequence[e.Entry]) -> list[Item]:

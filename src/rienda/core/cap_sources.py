@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NoReturn
 
+from rienda.core.signatures import signature_of
 from rienda.errors import ConfigError, nearest
 
 Source = str | Callable[..., Any]
@@ -22,7 +23,7 @@ def arguments_read(source: Source, known: Collection[str]) -> list[str] | None:
     if inspect.iscoroutinefunction(source):
         raise ConfigError("a cap's function cannot be async")
     try:
-        parameters = [*inspect.signature(source).parameters.values()]
+        parameters = [*signature_of(source).parameters.values()]
     except ValueError:  # Some built-in callables have no signature.
         return None
     named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]

@@ -76,7 +76,7 @@ def _unmasked(new: Any, old: Any) -> Any:
     if isinstance(new, dict) and isinstance(old, dict):
         return {key: _unmasked(each, old[key]) if key in old else each for key, each in new.items()}
     if isinstance(new, list) and isinstance(old, list) and len(new) == len(old):
-        return [*map(_unmasked, new, old)]
+        return [*map(_unmasked, new, old, strict=False)]
     return old if new == MASK else new
 
 

@@ -1,19 +1,18 @@
 """Events as the bytes that the journal stores."""
 
 from collections.abc import Callable
-from typing import TypeVar, cast
+from typing import cast
 
 import msgspec
 
 from rienda.core.events import Event, Stored
 from rienda.errors import ConfigError
 
-E = TypeVar("E", bound=Event)
 encode = msgspec.json.Encoder().encode
 decode: Callable[[bytes], Event] = msgspec.json.Decoder(Stored).decode
 
 
-def round_trip(event: E) -> tuple[E, bytes]:
+def round_trip[E: Event](event: E) -> tuple[E, bytes]:
     """The event as it will be read back, and its bytes. One that could not be is refused."""
     try:
         body = encode(event)

@@ -77,7 +77,7 @@ class History:
         self._estimate = 0
         self._unseen = 0
 
-    def copy(self) -> "History":
+    def copy(self) -> History:
         """One that can be added to without changing this one. Messages and calls are shared."""
         twin = History()
         vars(twin).update({name: copy.copy(value) for name, value in vars(self).items()})

@@ -25,7 +25,7 @@ class PastEffects:
     """The keys of calls whose undo may have acted, and so must not be made again."""
 
     @classmethod
-    def among(cls, calls: Sequence[PastEffect]) -> "PastEffects":
+    def among(cls, calls: Sequence[PastEffect]) -> PastEffects:
         """Sort calls, some of which are undos of others."""
         undos = [(each.call.undoing.key, each.call) for each in calls if each.call.undoing]
         gone = {key for key, undo in undos if undo.took_effect}

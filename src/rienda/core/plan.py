@@ -79,7 +79,7 @@ _decode = msgspec.json.Decoder(float_hook=str).decode  # Keeps every digit of an
 def _forms(text: str) -> Json:
     try:
         return {"text": text, "json": _decode(text)}
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return {"text": text}
 
 

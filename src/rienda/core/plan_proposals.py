@@ -101,7 +101,7 @@ def faulted(
     """The event for a planner's reply that cannot be used. It may still name secrets."""
     try:
         secrets = secrets_in_plan(msgspec.json.decode(unfenced(text)), tools)
-    except (msgspec.DecodeError, RecursionError):
+    except msgspec.DecodeError, RecursionError:
         secrets = ()
     return PlanFaulted(text, storable(str(error)), usage, secrets)
 

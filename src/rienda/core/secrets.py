@@ -8,14 +8,13 @@ import json
 import re
 import string
 from collections.abc import Callable, Collection, Iterator
-from typing import Annotated, Any, TypeVar, get_type_hints
+from typing import Any, get_origin, get_type_hints
 
 import msgspec
 
-T = TypeVar("T")
-Safe = Annotated[T, "safe"]
+type Safe[T] = T
 """A field that cannot hold a secret, and so is always shown whole."""
-Private = Annotated[T, "private"]
+type Private[T] = T
 """A field that is derived from secrets, and so is shown as its default wherever there are any."""
 
 MASK = "[secret]"
@@ -89,7 +88,7 @@ def code_like_words(text: str) -> list[str]:
     ]
 
 
-def redacted(value: T, secrets: Collection[str], *, numbers: bool = True) -> T:
+def redacted[T](value: T, secrets: Collection[str], *, numbers: bool = True) -> T:
     """A copy of a text, of JSON or of a record, with those values masked wherever they stand."""
     return _scrub(value, sorted(secrets, key=len, reverse=True), numbers) if secrets else value
 
@@ -118,11 +117,11 @@ def _scrub(value: Any, secrets: list[str], numbers: bool) -> Any:
 @functools.cache
 def _fields(kind: type[msgspec.Struct]) -> tuple[list[str], dict[str, Any]]:
     """The fields to search, and the values that stand in for the private ones."""
-    hints, searched, blanks = get_type_hints(kind, include_extras=True), [], {}
+    hints, searched, blanks = get_type_hints(kind), [], {}
     for field in msgspec.structs.fields(kind):
-        marks = getattr(hints[field.name], "__metadata__", ())
-        if "private" in marks:
+        mark = get_origin(hints[field.name])
+        if mark is Private:
             blanks[field.name] = "" if field.required else field.default
-        elif "safe" not in marks:
+        elif mark is not Safe:
             searched.append(field.name)
     return searched, blanks

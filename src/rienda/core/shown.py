@@ -8,7 +8,7 @@ results, which are the evidence, a doubtful value is not searched for either.
 """
 
 from collections.abc import Collection
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -21,7 +21,6 @@ from rienda.core.plan import PROPOSE_PLAN, Plan
 from rienda.core.secrets import MASK, masked, redacted
 from rienda.core.state import State
 
-E = TypeVar("E", bound=e.Event)
 _RESULT_CHARS = 500
 
 
@@ -128,7 +127,7 @@ def pending(state: State, waiting: Pending) -> Pending:
     return replace(shown, arguments=whole if judged.delegate else arguments(state, call))
 
 
-def event(state: State, stored: E) -> E:
+def event[E: e.Event](state: State, stored: E) -> E:
     """An event that the state has already folded."""
     calls, changes = state.history.calls, dict[str, Any]()
     if isinstance(stored, e.Replied | e.Proposed) and not all(

@@ -47,7 +47,7 @@ class Subject(Struct):
     expires_in: float | None
 
     @classmethod
-    def of(cls, case: Case, tool: GatedTool, valid: Validated) -> "Subject":
+    def of(cls, case: Case, tool: GatedTool, valid: Validated) -> Subject:
         policies = [(each.agent, each.policy) for each in case.authorities if each.policy]
         effect = tool.policy.effect or "irreversible"
         if len(policies) > 1 and not tool.hands_over:

@@ -54,7 +54,7 @@ class Chain:
                 raise ConfigError(f"{name} must be zero or a positive number")
 
     @classmethod
-    def fitted(cls, evaluation: Evaluation) -> "Chain":
+    def fitted(cls, evaluation: Evaluation) -> Chain:
         """The chain that gives an evaluation's pass rate at its usual length."""
         trials = [trial for trial in evaluation.graded if trial.steps]
         if not trials:

@@ -2,15 +2,12 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TypeVar
 
 from rienda.errors import ConfigError
 from rienda.models import Model
 
-T = TypeVar("T")
 
-
-async def each_of(
+async def each_of[T](
     jobs: Sequence[T], do: Callable[[T], Awaitable[None]], model: Model, concurrency: int | None
 ) -> None:
     """Do every job. The first error stops the rest, and is raised as it is."""

@@ -86,7 +86,7 @@ def parse_json(text: str, where: str) -> Any:
     except json.JSONDecodeError as error:
         line = f", line {error.lineno}" if "\n" in text else ""
         raise ConfigError(f"{where}{line}: not valid JSON ({error.msg})") from None
-    except (RecursionError, ValueError):
+    except RecursionError, ValueError:
         raise ConfigError(f"{where}: nested too deeply, or a number is too long") from None
 
 

@@ -61,7 +61,7 @@ class Evaluation:
     suite: str = ""
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "Evaluation":
+    def load(cls, path: str | os.PathLike[str]) -> Evaluation:
         """Read a saved evaluation, or trials graded elsewhere: `task`, `trial` and `passed`."""
         beside, records = _TRIALS.read(path)
         trials: dict[tuple[str, str], Trial] = {}
@@ -155,7 +155,7 @@ class Evaluation:
             "stood_in": sorted({name for trial in self.trials for name in trial.stood_in}),
         }
 
-    def compare(self, before: "Evaluation") -> Comparison:
+    def compare(self, before: Evaluation) -> Comparison:
         """How this evaluation differs from an earlier one, task by task."""
         return statistics.compare(before.tallies, self.tallies)
 

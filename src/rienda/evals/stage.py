@@ -4,14 +4,13 @@ import dataclasses
 import inspect
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from rienda.catalogue.sub_agents import SubAgentTool
 from rienda.catalogue.toolbox import Toolbox
 from rienda.config import AgentConfig
 from rienda.tools import Context, Tool
 
-A = TypeVar("A", bound=AgentConfig)
 DEFAULT_RESULT = "Done."
 
 
@@ -31,7 +30,7 @@ class Stage:
     stood_in: set[str] = field(default_factory=set)
     """The tools with an effect that were called, and did not really run."""
 
-    def agent(self, real: A, **changes: Any) -> A:
+    def agent[A: AgentConfig](self, real: A, **changes: Any) -> A:
         return dataclasses.replace(
             real,
             tools=[_Cast(self, real)],

@@ -9,7 +9,7 @@ from typing import Any
 
 GRACE_SECONDS = 600
 EXIT_SECONDS = 10
-_running: dict["Straggler", asyncio.Task[Any]] = {}
+_running: dict[Straggler, asyncio.Task[Any]] = {}
 
 
 class Straggler:

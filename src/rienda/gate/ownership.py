@@ -38,7 +38,7 @@ class RunOwner:
         self,
         log: RunLog,
         watchers: Sequence[Watcher] = (),
-        parent: "RunOwner | None" = None,
+        parent: RunOwner | None = None,
         hands_over: bool = False,
     ) -> None:
         self.log, self.journal = log, log.journal
@@ -82,7 +82,7 @@ class RunOwner:
                     await self._heed_steer_above(self._parent.state)
                 self._task, self._claimed_at = asyncio.current_task(), self.state.seq
                 yield
-            except (JournalError, GeneratorExit):
+            except JournalError, GeneratorExit:
                 raise
             except BaseException as error:
                 ours = isinstance(error, asyncio.CancelledError) and self.was_interrupted()

@@ -44,7 +44,7 @@ class RunGate:
         agent: ToolOwner,
         toolbox: Toolbox,
         *,
-        parent: "RunGate | None" = None,
+        parent: RunGate | None = None,
         view: Callable[[State], Run] | None = None,
         offers: Offers | None = None,
         result_chars: int = outcomes.RESULT_CHARS,

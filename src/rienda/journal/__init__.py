@@ -13,7 +13,7 @@ from rienda.journal.store import Journal
 __all__ = ["Journal", "RunInfo", "open_journal"]
 
 Target = str | os.PathLike[str] | Journal | None
-_open: "weakref.WeakValueDictionary[tuple[str, str], Journal]" = weakref.WeakValueDictionary()
+_open: weakref.WeakValueDictionary[tuple[str, str], Journal] = weakref.WeakValueDictionary()
 _opening = threading.Lock()
 
 

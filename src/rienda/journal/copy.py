@@ -78,7 +78,7 @@ def _may_go_on(journal: Journal, info: RunInfo) -> bool:
     return not (state.ended and state.ended.final) or bool(state.pending)
 
 
-def _copy(table: str, here: Sql, there: "Batch") -> int:
+def _copy(table: str, here: Sql, there: Batch) -> int:
     cursor = there.connection.cursor()
     with cursor.copy(f"COPY {table} ({_COLUMNS[table]}) FROM STDIN".encode()) as stream:
         for row in _rows(table, here):

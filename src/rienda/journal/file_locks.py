@@ -89,7 +89,7 @@ class FileLocks:
             try:
                 self._take_turn()
                 return
-            except (BlockingIOError, PermissionError):
+            except BlockingIOError, PermissionError:
                 time.sleep(pause)
                 pause, waited = min(2 * pause, 0.02), waited + pause
         raise JournalError(f"cannot use the journal {self._name}: another process has it locked")

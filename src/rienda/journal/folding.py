@@ -14,7 +14,7 @@ _LONG = 5
 """From this many turns a folded history is kept, so that the next turn folds only the last."""
 _MOST_KEPT = 64
 _MOST_HANDED_ON = 500
-_kept: "weakref.WeakKeyDictionary[Queries, dict[object, Past]]" = weakref.WeakKeyDictionary()
+_kept: weakref.WeakKeyDictionary[Queries, dict[object, Past]] = weakref.WeakKeyDictionary()
 
 
 def load_state(journal: Queries, run: str, upto: int | None = None) -> State:

@@ -48,7 +48,7 @@ class _Kept(NamedTuple):
     digest: bytes
 
 
-_kept: "weakref.WeakKeyDictionary[Journal, dict[str, _Kept]]" = weakref.WeakKeyDictionary()
+_kept: weakref.WeakKeyDictionary[Journal, dict[str, _Kept]] = weakref.WeakKeyDictionary()
 
 
 class RunLog:
@@ -69,13 +69,13 @@ class RunLog:
         self._pending: set[str] = set()
 
     @classmethod
-    def new(cls, journal: Journal, run: str, started: e.RunStarted) -> "RunLog":
+    def new(cls, journal: Journal, run: str, started: e.RunStarted) -> RunLog:
         log = cls(journal, State(run, past_of(journal, started.after)))
         log.stage(started)
         return log
 
     @classmethod
-    def load(cls, journal: Journal, run: str) -> "RunLog":
+    def load(cls, journal: Journal, run: str) -> RunLog:
         """For a writer. A reader needs only `folding.load_state`."""
         number, kept = journal.info(run).number, _kept.get(journal, {}).pop(run, None)
         log = cls(journal, State(run))
@@ -157,7 +157,7 @@ class RunLog:
             return (not events or self.state.driver == driver) and self.write(*events)
 
     @staticmethod
-    def try_together(logs: Sequence["RunLog"]) -> None:
+    def try_together(logs: Sequence[RunLog]) -> None:
         """Store what these have staged in one transaction, or else leave all of it staged."""
         if len(logs) < 2:
             return

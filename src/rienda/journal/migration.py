@@ -52,7 +52,7 @@ def migrate(journal: Queries, sql: Sql, dialect: schema.Dialect) -> None:
     for info in within.every_run():
         try:
             state, _ = folder.fold(info, within.rows(info.number))
-        except (JournalError, IllegalEvent):
+        except JournalError, IllegalEvent:
             continue  # A damaged run must not lock the rest away. The audit reports it.
         _index(within, sql, info, state)
 

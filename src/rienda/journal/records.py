@@ -1,12 +1,8 @@
 """Small named values that processes share through the journal, outside the chain of events."""
 
-from typing import TypeVar
-
 import msgspec
 
 from rienda.journal.store import Journal
-
-T = TypeVar("T")
 
 
 class Records:
@@ -15,11 +11,11 @@ class Records:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
 
-    def get(self, name: str, kind: type[T]) -> T | None:
+    def get[T](self, name: str, kind: type[T]) -> T | None:
         found = self._journal.select("SELECT value FROM meta WHERE name = ?", name)
         return msgspec.json.decode(found[0][0], type=kind) if found else None
 
-    def under(self, prefix: str, kind: type[T]) -> dict[str, T]:
+    def under[T](self, prefix: str, kind: type[T]) -> dict[str, T]:
         rows = self._journal.select("SELECT name, value FROM meta WHERE name LIKE ?", f"{prefix}/%")
         return {name: msgspec.json.decode(value, type=kind) for name, value in rows}
 

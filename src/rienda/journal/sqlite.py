@@ -24,7 +24,7 @@ _POLL_SECONDS = 0.1
 _DIALECT = schema.Dialect(
     "INTEGER PRIMARY KEY", "INTEGER PRIMARY KEY AUTOINCREMENT", "BLOB", "WITHOUT ROWID"
 )
-_journals: "weakref.WeakSet[SqliteJournal]" = weakref.WeakSet()
+_journals: weakref.WeakSet[SqliteJournal] = weakref.WeakSet()
 
 
 class _Connection(sqlite3.Connection):
@@ -46,7 +46,7 @@ class _Use:
 
     __slots__ = ("begin", "journal", "sync")
 
-    def __init__(self, journal: "SqliteJournal", sync: str | None, begin: bool = False) -> None:
+    def __init__(self, journal: SqliteJournal, sync: str | None, begin: bool = False) -> None:
         """`sync` is None for reading. Without `begin`, each statement commits by itself."""
         self.journal, self.sync, self.begin = journal, sync, begin
 

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from decimal import Decimal
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -18,7 +18,6 @@ from rienda.journal.queries import Queries, RunInfo
 from rienda.journal.sql import Sql
 from rienda.journal.watch import Watchers
 
-T = TypeVar("T")
 _ROWS_AT_ONCE = 16
 
 
@@ -110,7 +109,7 @@ class Journal(Queries):
     def close(self) -> None:
         """Release connections. The next use opens them again."""
 
-    async def run_blocking(self, function: Callable[..., T], *args: Any) -> T:
+    async def run_blocking[T](self, function: Callable[..., T], *args: Any) -> T:
         """Run code that uses this journal. A local one is quicker than a hop to a thread."""
         return function(*args)
 

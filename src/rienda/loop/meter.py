@@ -13,7 +13,7 @@ _CLOCK_SLACK = 1.0
 class Meter:
     """One stretch of driving. A sub-agent also spends from the meter of each run above it."""
 
-    def __init__(self, log: RunLog, config: AgentConfig, parent: "Meter | None") -> None:
+    def __init__(self, log: RunLog, config: AgentConfig, parent: Meter | None) -> None:
         self._log, self.config = log, config
         self.above: list[Meter] = [parent, *parent.above] if parent else []
         self.children: dict[str, Meter] = {}

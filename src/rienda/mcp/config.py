@@ -98,7 +98,7 @@ def _entries(document: Json, file: Path) -> Json:
     raise ConfigError(f'{file} has no "mcpServers" or "servers". It has: {found}')
 
 
-def _keywords(entry: Json, variables: "_Variables") -> Json:
+def _keywords(entry: Json, variables: _Variables) -> Json:
     # Some servers, such as mcp-remote, expand their own `env` in their arguments.
     own = entry["env"] if isinstance(entry.get("env"), dict) else ()
     entry = {

@@ -32,7 +32,7 @@ _SIGN_IN_SECONDS = 300
 _RELIST_SECONDS = 60
 _RAW: TypeAdapter[Any] = TypeAdapter(Any)
 _Request = types.Request[Any, str]
-_open: set["Connection"] = set()
+_open: set[Connection] = set()
 
 
 class Expired(Unsent):
@@ -209,7 +209,7 @@ class Connection:
                     heard.set()
                     async for _ in events:
                         pass
-            except (SubscriptionLost, ConnectionClosedError):
+            except SubscriptionLost, ConnectionClosedError:
                 pass
             except (MCPError, OAuthError) as error:
                 log.info("%s: will not announce changes: %s", self._endpoint.name, error)

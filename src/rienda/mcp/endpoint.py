@@ -8,7 +8,7 @@ import shlex
 import shutil
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
 import msgspec
@@ -16,7 +16,6 @@ import msgspec
 from rienda.core.messages import Json
 from rienda.errors import ConfigError, RiendaError, nearest
 
-T = TypeVar("T")
 log = logging.getLogger("rienda.mcp")
 MAX_MESSAGE = 64 * 1024 * 1024
 Trace = Callable[[Literal["sent", "received"], Json], None]
@@ -42,7 +41,7 @@ class Refused(McpError):
         self.error = error
 
 
-def typed(value: Any, kind: type[T], what: str) -> T:
+def typed[T](value: Any, kind: type[T], what: str) -> T:
     """A value from a file or a caller as `kind`, or an error that names the faulty key."""
     known = getattr(kind, "__struct_fields__", ())
     for key in value if known and isinstance(value, dict) else ():

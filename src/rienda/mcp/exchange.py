@@ -22,7 +22,7 @@ _YES_OR_NO = {
     "properties": {"confirm": {"type": "string", "enum": ["yes", "no"]}},
     "required": ["confirm"],
 }
-_parked: dict[str, "Exchange"] = {}
+_parked: dict[str, Exchange] = {}
 
 
 class _Memo(msgspec.Struct, omit_defaults=True):

@@ -26,14 +26,14 @@ class Link:
         self._connections: dict[tuple[tuple[str, str], ...], Connection] = {}
 
     @property
-    def shared(self) -> "Connection | None":
+    def shared(self) -> Connection | None:
         return self._connections.get(())
 
     @property
     def up(self) -> bool:
         return self.shared is not None and self.shared.usable
 
-    async def connect(self, headers: dict[str, str] | None = None) -> "Connection":
+    async def connect(self, headers: dict[str, str] | None = None) -> Connection:
         """A started connection whose list of tools is current."""
         from rienda.mcp.connection import Connection, Expired
 

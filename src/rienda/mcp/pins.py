@@ -32,7 +32,7 @@ class Pins:
         self._path = _folder() / f"{identity}.json"
 
     @classmethod
-    def everyone(cls) -> Iterator["Pins"]:
+    def everyone(cls) -> Iterator[Pins]:
         return (cls(path.stem) for path in sorted(_folder().glob("*.json")))
 
     def read(self) -> Record:

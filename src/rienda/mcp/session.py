@@ -62,7 +62,7 @@ def _mended(tool: Any) -> Json | None:
         types.Tool.model_validate(mended, by_name=False)
         if schema["type"] == "object":
             return mended
-    except (AttributeError, TypeError, ValueError):
+    except AttributeError, TypeError, ValueError:
         pass
     log.warning("left out a tool whose definition is not valid MCP: %.200r", tool)
     return None

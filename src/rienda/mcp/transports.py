@@ -59,7 +59,7 @@ class _Pipes(Stream):
         while not self._ready:
             try:
                 *ends, rest = (await self._process.child.stdout.receive()).split(b"\n")
-            except (anyio.EndOfStream, anyio.BrokenResourceError, OSError):
+            except anyio.EndOfStream, anyio.BrokenResourceError, OSError:
                 self._take_line()
                 if not self._ready:
                     raise anyio.EndOfStream from None

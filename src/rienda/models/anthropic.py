@@ -136,7 +136,7 @@ class _Event(Struct):
     content: list[Json] = []
     stop_reason: str | None = None
     usage: _Usage | None = None
-    message: "_Event | None" = None
+    message: _Event | None = None
     index: int = 0
     content_block: Json | None = None
     delta: _Delta | None = None

@@ -40,7 +40,7 @@ class _Call(Struct):
 
 class _Part(Struct):
     text: str | None = None
-    thinking: list["_Part"] | None = None
+    thinking: list[_Part] | None = None
 
 
 class _Message(Struct):

@@ -12,7 +12,7 @@ from rienda.models import schemas
 from rienda.models.base import ModelError, Reply, Request
 from rienda.models.failures import Failed
 from rienda.models.hosted import Hosted
-from rienda.models.settings import S
+from rienda.models.settings import Settings
 from rienda.models.text_calls import CALL_MARK, clean_name, written_calls
 from rienda.models.transport import Reader
 
@@ -31,7 +31,7 @@ _SMALL_WINDOWS = (2048, 4096, 8192)
 class Token(Struct):
     token: str = ""
     logprob: float | None = None
-    top_logprobs: list["Token"] | None = None
+    top_logprobs: list[Token] | None = None
 
 
 class TemplateReader(Reader):
@@ -68,7 +68,7 @@ class TemplateReader(Reader):
             super().show(text)
 
 
-class Compatible(Hosted[S]):
+class Compatible[S: Settings](Hosted[S]):
     """A model on a server that its user may have set up."""
 
     async def call_probability(self, request: Request) -> float | None:

@@ -75,7 +75,7 @@ def refusal(status: int, body: bytes, headers: Mapping[str, str]) -> Failed:
     text = body[:100_000].decode(errors="replace")
     try:
         said = _words(msgspec.json.decode(text))
-    except (msgspec.DecodeError, RecursionError):
+    except msgspec.DecodeError, RecursionError:
         said = ""
     said = said or re.sub(r"<[^<>]*>", " ", text)
     failed = Failed("request", f"{said} (HTTP {status})", status=status, body=text)

@@ -5,14 +5,14 @@ import copy
 import re
 from collections.abc import Sequence
 from decimal import Decimal
-from typing import Any, Generic, Self
+from typing import Any, Self
 
 import msgspec
 from msgspec import Raw
 
 from rienda.core.messages import Assistant, Call, Json, Media, Message, Result, User
 from rienda.models.base import Request
-from rienda.models.settings import S
+from rienda.models.settings import Settings
 
 NOTHING = "(nothing)"
 """Stands for an empty message or result, which providers refuse."""
@@ -26,7 +26,7 @@ IMAGES = frozenset(("image/png", "image/jpeg", "image/gif", "image/webp"))
 PDF = "application/pdf"
 
 
-class History(Generic[S]):
+class History[S: Settings]:
     """The start of a request body, up to the last message. Subclasses write the dialect.
 
     A turn is one reply, or all the results and user messages between two replies.
@@ -132,7 +132,7 @@ def arguments(call: Call) -> str:
     """The call's arguments if they are a JSON object. Servers refuse anything else in history."""
     try:
         _decode_object(call.arguments)
-    except (msgspec.DecodeError, RecursionError):
+    except msgspec.DecodeError, RecursionError:
         return "{}"
     return call.arguments
 

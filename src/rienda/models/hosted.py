@@ -4,7 +4,7 @@ import asyncio
 import os
 from decimal import Decimal
 from functools import cached_property
-from typing import Any, ClassVar, Generic
+from typing import Any, ClassVar
 
 from msgspec.structs import replace
 from yarl import URL
@@ -16,7 +16,7 @@ from rienda.models.base import Model, ModelError, Reply, Request
 from rienda.models.endpoint import Endpoint, Service, parse_url
 from rienda.models.failures import LONGEST_WAIT, Failed
 from rienda.models.history import History
-from rienda.models.settings import S, parse
+from rienda.models.settings import Settings, parse
 from rienda.models.transport import CallbackFault, Reader, exchange
 
 _OURS = (
@@ -56,7 +56,7 @@ class _Learnt:
         return True
 
 
-class Hosted(Model, Generic[S]):
+class Hosted[S: Settings](Model):
     """An adapter names its service, its `History` and its `Reader`, and adds request fields."""
 
     provider: ClassVar[str]

@@ -33,7 +33,7 @@ class Listing:
     the date and the hour) and applied here.
     """
 
-    def __init__(self, entry: "ModelInfo", tier: str | None, hour_cache: bool) -> None:
+    def __init__(self, entry: ModelInfo, tier: str | None, hour_cache: bool) -> None:
         self.window = entry.context_window
         self._entry = entry
         self._context = {"service_tier": tier} if tier else None
@@ -73,7 +73,7 @@ def _at(rate: Any, prompt_tokens: int) -> Decimal | None:
     return found
 
 
-def look_up(service: Service, base: URL, model: str) -> "ModelInfo | None":
+def look_up(service: Service, base: URL, model: str) -> ModelInfo | None:
     """The entry for the service at that URL or, behind a gateway, for the provider's own model."""
     if not service.listed_as:
         return None

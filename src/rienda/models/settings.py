@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
@@ -52,10 +52,7 @@ class Settings(Struct, frozen=True, kw_only=True):
         return f"{type(self).__name__}(…)"  # Several fields may hold a secret.
 
 
-S = TypeVar("S", bound=Settings)
-
-
-def parse(kind: type[S], given: Mapping[str, Any], model: str) -> S:
+def parse[S: Settings](kind: type[S], given: Mapping[str, Any], model: str) -> S:
     """The settings, or a `ConfigError` that names the wrong one and never shows its value."""
     for name in given:
         if name not in kind.__struct_fields__:

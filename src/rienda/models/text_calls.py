@@ -79,7 +79,7 @@ def _skip_wrappers(text: str, at: int) -> int:
 def _value(text: str) -> Any:
     try:
         return decode(text)
-    except (msgspec.DecodeError, RecursionError):
+    except msgspec.DecodeError, RecursionError:
         return text
 
 

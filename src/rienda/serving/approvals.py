@@ -31,7 +31,7 @@ async def elicit(caller: Caller, pending: Pending) -> Decision | None:
         action, content = asked["rienda"].get("action"), asked["rienda"].get("content") or {}
         if action == "accept":
             checker(schema)(content)
-    except (McpError, InvalidArguments):
+    except McpError, InvalidArguments:
         return None
     by = f"the user of {caller.name}"
     if action == "accept" and question:

@@ -152,7 +152,7 @@ def sunrise_sunset(
 
     try:
         zone = zoneinfo.ZoneInfo(timezone) if timezone else None
-    except (LookupError, ValueError, OSError):
+    except LookupError, ValueError, OSError:
         raise ToolError(f"{timezone!r} is no time zone: write one like Europe/Madrid") from None
     # Days are counted where the place is: in UTC, a date's sunset may precede its sunrise.
     solar, place = dt.timezone(dt.timedelta(hours=longitude / 15)), Observer(latitude, longitude)

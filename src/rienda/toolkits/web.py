@@ -9,7 +9,7 @@ import re
 import time
 from collections.abc import Mapping
 from decimal import ROUND_HALF_UP, Context, Decimal
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Struct
@@ -18,7 +18,6 @@ from pydantic import Field, IPvAnyAddress
 from rienda.errors import ConfigError, ToolError, nearest
 from rienda.toolkits.places import Latitude, Longitude
 
-T = TypeVar("T")
 Currency = Annotated[str, Field(pattern="^[A-Za-z]{3}$", description="ISO code, such as EUR")]
 
 SERVICES = {
@@ -128,7 +127,7 @@ class Web:
         self._seconds = seconds
         self._rates: dict[str, tuple[float, Rates]] = {}
 
-    async def _get(self, service: str, path: str, kind: type[T], **query: Any) -> T:
+    async def _get[T](self, service: str, path: str, kind: type[T], **query: Any) -> T:
         import aiohttp
 
         title, home = SERVICES[service]

@@ -48,6 +48,6 @@ class Tidy:
 def _decoded(text: str) -> Any:
     try:
         value = decode_json(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return text
     return text if too_deep(value) else value

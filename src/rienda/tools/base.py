@@ -6,7 +6,7 @@ import re
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Generic, Protocol, TypeVar, Unpack, runtime_checkable
+from typing import Any, ClassVar, Protocol, Unpack, runtime_checkable
 
 import msgspec
 
@@ -17,12 +17,11 @@ from rienda.core.policy import Declarations, Policy
 from rienda.errors import ConfigError, nearest
 from rienda.tools.secret_paths import has_path
 
-Deps = TypeVar("Deps")
 PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
 
 @dataclass
-class Context(Generic[Deps]):
+class Context[Deps]:
     """Given to a tool that has a parameter of this type. The model never sees it."""
 
     deps: Deps
@@ -32,7 +31,7 @@ class Context(Generic[Deps]):
     """Unique to this call, and the same each time that it is tried."""
     progress: Callable[[str], None] = lambda text: None
     """Shows a line to whoever watches the run. It is not stored."""
-    answers: tuple["Answer", ...] = ()
+    answers: tuple[Answer, ...] = ()
     """What the person said to each `Question` that this call has raised."""
 
 
@@ -64,7 +63,7 @@ class Tool:
     parse: Callable[[Json], tuple[dict[str, Any], Json]]
     """Validates arguments into values for `invoke` and their JSON, or raises InvalidArguments."""
     invoke: Callable[[dict[str, Any], Context[Any]], Awaitable[Any]]
-    undo: "Tool | None" = None
+    undo: Tool | None = None
     function: Callable[..., Any] | None = None
     aliases: tuple[str, ...] = ()
     """Other names under which permissions may refer to it, such as its name on its MCP server."""
@@ -113,12 +112,12 @@ class Tool:
         parts = (self.name, self.spec.description, self.spec.parameters, self.policy.effect)
         return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:16]
 
-    def declare(self, **declarations: Unpack[Declarations]) -> "Tool":
+    def declare(self, **declarations: Unpack[Declarations]) -> Tool:
         """A copy with some of its policy changed. A bound that is not named stays in force."""
         check_table(declarations, self.name)
         return self.under([(self.name, declarations)])
 
-    def under(self, entries: Iterable[tuple[str, Table]]) -> "Tool":
+    def under(self, entries: Iterable[tuple[str, Table]]) -> Tool:
         """A copy with the declarations of these patterns laid over its own."""
         policy = laid_over(self.policy, entries, self.name)
         if self.revoked and policy.level != "suggest":

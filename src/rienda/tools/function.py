@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import inspect
 import typing
+from annotationlib import Format, ForwardRef, call_evaluate_function
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Unpack, overload
 
@@ -11,6 +12,7 @@ from rienda.core.cap_sources import resembles
 from rienda.core.declarations import check_table
 from rienda.core.messages import Example, Json, ToolSpec
 from rienda.core.policy import Declarations, Policy
+from rienda.core.signatures import signature_of
 from rienda.errors import ConfigError, nearest
 from rienda.tools.arguments import Tidy
 from rienda.tools.base import Context, Tool
@@ -109,26 +111,41 @@ def _parameters(
     function: Function, inner: Function, name: str
 ) -> tuple[list[inspect.Parameter], str]:
     """The parameters that a model fills in, with their hints resolved, and the context's name."""
-    try:
-        annotated = inner if inspect.isroutine(inner) else type(inner).__call__
-        hints = typing.get_type_hints(annotated, include_extras=True)
-    except NameError as error:
-        raise ConfigError(
-            f"cannot read the type hints of {name}: {error}. Define that type at module level"
-        ) from None
+    annotated = inner if inspect.isroutine(inner) else type(inner).__call__
+    hints = typing.get_type_hints(annotated, include_extras=True, format=Format.FORWARDREF)
     bound = function.keywords if isinstance(function, functools.partial) else {}
     parameters, context_name = [], ""
-    for each in inspect.signature(function).parameters.values():
+    for each in signature_of(function).parameters.values():
         hint = hints.get(each.name, Any)
-        bare = typing.get_args(hint)[0] if typing.get_origin(hint) is Annotated else hint
         if each.kind not in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
             raise ConfigError(f"a model passes arguments by name, so {name} cannot take {each}")
         if each.name == "self":
             raise ConfigError(
                 f"{name} is a method: make the tool from an instance, as tool(thing.{name}, ...)"
             )
-        if any((typing.get_origin(t) or t) is Context for t in (bare, *typing.get_args(bare))):
+        if _is_context(hint):
             context_name = each.name
         elif each.name not in bound:
+            _refuse_undefined(hint, name)
             parameters.append(each.replace(annotation=hint))
     return parameters, context_name
+
+
+def _is_context(hint: Any) -> bool:
+    origin = typing.get_origin(hint) or hint
+    if isinstance(origin, typing.TypeAliasType):
+        value = call_evaluate_function(origin.evaluate_value, Format.FORWARDREF)
+        return _is_context(value)
+    if origin is Annotated or origin is typing.Union:
+        return any(map(_is_context, typing.get_args(hint)))
+    return origin is Context
+
+
+def _refuse_undefined(hint: Any, name: str) -> None:
+    if isinstance(hint, ForwardRef):
+        raise ConfigError(
+            f"cannot read the type hints of {name}: {hint.__forward_arg__!r} is not defined. "
+            "Define that type at module level, before the tool"
+        )
+    for each in typing.get_args(hint):
+        _refuse_undefined(each, name)

@@ -1,7 +1,6 @@
 """Tools whose arguments are described by a JSON Schema."""
 
 import functools
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
@@ -11,6 +10,7 @@ from rienda.core.arguments import invalid
 from rienda.core.declarations import check_table
 from rienda.core.messages import Example, Json, ToolSpec
 from rienda.core.policy import Declarations, Policy
+from rienda.core.signatures import signature_of
 from rienda.errors import InvalidArguments
 from rienda.tools.arguments import Tidy
 from rienda.tools.base import Context, Tool
@@ -67,7 +67,7 @@ def schema_tool(
 ) -> Tool:
     """A tool from a JSON Schema. `function` takes the arguments' dict, and may take a Context."""
     check_table(declarations, name)
-    wants_context = len(inspect.signature(function).parameters) > 1
+    wants_context = len(signature_of(function).parameters) > 1
 
     def bind(values: dict[str, Any], context: Context[Any]) -> Callable[[], Any]:
         return functools.partial(function, values, *((context,) if wants_context else ()))

@@ -54,7 +54,7 @@ def _is_about(given: Any, error: pydantic_core.ErrorDetails) -> bool:
     place = error["loc"][:-1] if error["type"] == "missing" else error["loc"]
     try:
         return bool(functools.reduce(operator.getitem, place, given) == error["input"])
-    except (LookupError, TypeError):
+    except LookupError, TypeError:
         return False
 
 

@@ -51,11 +51,11 @@ class LocalModel(Model):
     def price(self, usage: Usage) -> Decimal:
         return Decimal(0)
 
-    async def _replier(self) -> "Replier":
+    async def _replier(self) -> Replier:
         return await in_thread(lambda: self._loaded)
 
     @functools.cached_property
-    def _loaded(self) -> "Replier":
+    def _loaded(self) -> Replier:
         from rienda.models.local.replies import Replier
 
         replier = Replier(self.name, self._source, self._settings)

@@ -26,7 +26,7 @@ class Token(NamedTuple):
     piece: bytes
     logprob: float = 0.0
 
-    def same(self, other: "Token") -> bool:
+    def same(self, other: Token) -> bool:
         return self.id == other.id
 
 

@@ -105,7 +105,7 @@ class Grammar:
         self._check()
 
     @classmethod
-    def for_calls(cls, tools: Sequence[ToolSpec], syntax: Syntax) -> "Grammar":
+    def for_calls(cls, tools: Sequence[ToolSpec], syntax: Syntax) -> Grammar:
         """A tool whose schema no grammar can follow gets any object, and is validated later."""
         calls = (f"{json.dumps(t.name + syntax.middle)} {_arguments_rule(t)}" for t in tools)
         between, tail = json.dumps(syntax.between), json.dumps(syntax.tail)
@@ -113,7 +113,7 @@ class Grammar:
         return cls(f"start: call {more} {tail}\ncall: " + "\n | ".join(calls))
 
     @classmethod
-    def for_json(cls, schema: Json) -> "Grammar":
+    def for_json(cls, schema: Json) -> Grammar:
         rule = _rule(schema)
         if fault := _fault(rule):
             cause = fault.partition("\n")[0]
