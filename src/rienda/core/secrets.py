@@ -8,13 +8,13 @@ import json
 import re
 import string
 from collections.abc import Callable, Collection, Iterator
-from typing import Any, get_origin, get_type_hints
+from typing import Annotated, Any, get_origin, get_type_hints
 
 import msgspec
 
-type Safe[T] = T
+type Safe[T] = Annotated[T, "safe"]
 """A field that cannot hold a secret, and so is always shown whole."""
-type Private[T] = T
+type Private[T] = Annotated[T, "private"]
 """A field that is derived from secrets, and so is shown as its default wherever there are any."""
 
 MASK = "[secret]"
