@@ -160,7 +160,7 @@ def at_every_boundary(root):
 
 
 def at_random_moments(root, kills, seed=7):
-    """Kill at seeded moments, each job as often as it takes, recoveries included."""
+    """Kill at seeded moments, each job up to seven times, recoveries included."""
     chance, jobs, killed, settled = random.Random(seed), 0, 0, 0
     (folder := root / "timed").mkdir()
     assert lived(folder)
@@ -169,7 +169,8 @@ def at_random_moments(root, kills, seed=7):
     while killed < kills:
         jobs += 1
         (folder := root / f"job{jobs}").mkdir()
-        while killed < kills and not lived(folder, kill_after=chance.uniform(0, longest)):
+        enough = min(kills, killed + 7)  # On a busy machine, one job could take every kill.
+        while killed < enough and not lived(folder, kill_after=chance.uniform(0, longest)):
             killed += 1
         assert lived(folder)
         settled += check(folder)

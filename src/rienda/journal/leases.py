@@ -93,7 +93,8 @@ class Leases:
 
 def _locked(path: Path) -> bool:
     try:
-        with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", 0, uri=True)) as probe:
+        address = f"{path.as_uri()}?mode=ro"
+        with contextlib.closing(sqlite3.connect(address, timeout=0, uri=True)) as probe:
             probe.execute("PRAGMA schema_version")
     except sqlite3.OperationalError:
         return path.exists()  # Any doubt counts as alive.

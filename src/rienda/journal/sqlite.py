@@ -1,5 +1,6 @@
 """The journal in a SQLite file, shared by the processes of one machine."""
 
+import atexit
 import contextlib
 import os
 import sqlite3
@@ -125,7 +126,7 @@ class SqliteJournal(Journal):
                 os.close(os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
         connection = sqlite3.connect(
             self.name,
-            _BUSY_SECONDS,
+            timeout=_BUSY_SECONDS,
             isolation_level=None,
             check_same_thread=False,
             factory=_Connection,
@@ -146,7 +147,7 @@ class SqliteJournal(Journal):
             raise
         self.connection, self.sync = connection, ""
         self._closing = weakref.finalize(self, connection.close)
-        self._closing.atexit = False  # A late result may still be recorded at exit.
+        self._closing.atexit = False  # It would not wait for a thread that is writing.
         return connection
 
     def _is_new(self, connection: sqlite3.Connection) -> bool:
@@ -246,6 +247,13 @@ class SqliteJournal(Journal):
             if self.path and self.connection:
                 self._closing()
                 self.connection = None
+
+
+@atexit.register
+def _close_all() -> None:
+    """Leaves each journal whole in its one file. A result that comes even later opens it again."""
+    for journal in list(_journals):
+        journal.close()
 
 
 def _before_fork() -> None:

@@ -95,7 +95,7 @@ class SQLite:
         deadline = time.monotonic() + seconds
         self._check(sql)
         try:
-            with closing(sqlite3.connect(self._uri, seconds, uri=True)) as connection:
+            with closing(sqlite3.connect(self._uri, timeout=seconds, uri=True)) as connection:
                 connection.text_factory = lambda data: data.decode(errors="replace")
                 connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _MAX_VALUE_BYTES)
                 connection.set_progress_handler(lambda: time.monotonic() > deadline, 1000)

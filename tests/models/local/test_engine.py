@@ -147,7 +147,8 @@ def test_llama_cpp_ends_with_its_parent(tmp_path, cache, name):
     command = [sys.executable, "-c", script, f"local:{checkpoint(tmp_path / 'tiny')}"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as parent:
         parent.stdout.readline()
-        (server,) = psutil.Process(parent.pid).children()
+        children = psutil.Process(parent.pid).children()
+        assert any(each.cmdline()[-1].endswith("serve.py") for each in children)
         parent.send_signal(getattr(signal, name))
         assert parent.wait(20) != 0
-    assert not psutil.wait_procs([server], 10)[1] or server.status() == psutil.STATUS_ZOMBIE
+    assert all(each.status() == psutil.STATUS_ZOMBIE for each in psutil.wait_procs(children, 10)[1])
