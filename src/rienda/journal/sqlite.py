@@ -245,7 +245,8 @@ class SqliteJournal(Journal):
     def close(self) -> None:
         with self.lock:
             if self.path and self.connection:
-                self._closing()
+                self._closing.detach()
+                self.connection.close()
                 self.connection = None
 
 
