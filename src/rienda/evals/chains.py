@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import random
 import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -107,24 +108,22 @@ class Chain:
 
     def simulate(self, runs: int = 10_000, seed: int = 0) -> Forecast:
         """The same figures, as means over runs that are played out."""
-        import numpy as np
-
         expected = max(self.forecast().reviews, 1)
         if not 1 <= runs <= 10**7 or expected * max(runs, 2000) > _MAX_SIMULATED_ATTEMPTS:
             raise ConfigError(f"cannot simulate {runs:,} runs of {expected:,.0f} attempts each")
-        random, right = np.random.default_rng(seed), np.ones(runs, bool)
-        attempts, steps, tokens = 0, 0, 0.0
+        draw, catch = random.Random(seed).binomialvariate, self.catch if self.review_every else 0
+        right, attempts, steps, tokens = runs, 0, 0, 0.0
         for first, length, count in self._stretches():
             for start in range(first, first + count * length, length):
-                working = np.arange(runs)
-                while size := working.size:
-                    attempts, steps = attempts + size, steps + size * length
-                    tokens += size * self._tokens(start, start + length)
-                    wrong = random.binomial(length, self.p, size) < length
-                    caught = wrong & (random.random(size) < self.catch) & bool(self.review_every)
-                    right[working[wrong & ~caught]] = False
-                    working = working[caught]
-        return self._result(float(right.mean()), attempts / runs, steps / runs, tokens / runs)
+                # Runs are alike, so they are counted: those right so far, and those already wrong.
+                for working, was_right in ((right, True), (runs - right, False)):
+                    while working:
+                        attempts, steps = attempts + working, steps + working * length
+                        tokens += working * self._tokens(start, start + length)
+                        wrong = working - draw(working, self.p**length)
+                        working = draw(wrong, catch)
+                        right -= wrong - working if was_right else 0
+        return self._result(right / runs, attempts / runs, steps / runs, tokens / runs)
 
     def recommend(self, step: float, review: float, failure: float = 0) -> tuple[int, float]:
         """The review interval (0 for never) with the least cost per success, and that cost.

@@ -1,8 +1,10 @@
 """pass^k, pass@k and paired differences. Tasks, not trials, are the independent units."""
 
 import math
+import random
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from statistics import fmean, quantiles
 
 from msgspec import Struct
 
@@ -85,28 +87,40 @@ class Comparison(Struct, frozen=True):
     worse: list[str]
 
 
+def _resampled_mean(changes: Counter[float], dice: random.Random) -> float:
+    """The mean of a resample. Equal changes are drawn together, so more tasks cost no more."""
+    size = draws = pool = changes.total()
+    total = 0.0
+    for change, count in changes.items():
+        drawn = dice.binomialvariate(draws, count / pool)
+        total, draws, pool = total + change * drawn, draws - drawn, pool - count
+    return total / size
+
+
+def _flipped_sum(changes: Counter[float], dice: random.Random) -> float:
+    return sum(change * (2 * dice.binomialvariate(n) - n) for change, n in changes.items())
+
+
 def compare(before: Mapping[str, Tally], after: Mapping[str, Tally]) -> Comparison:
     """A paired sign-flip test and a paired bootstrap interval, both seeded."""
-    import numpy as np
-
     shared = [task for task in after if task in before]
     if not shared:
         raise ConfigError("the two evaluations have no task in common")
-    old, new = (np.array([t[k][0] / t[k][1] for k in shared]) for t in (before, after))
-    change, size, random = new - old, len(shared), np.random.default_rng(0)
-    values, counts = np.unique(change, return_counts=True)
-    means = random.multinomial(size, counts / size, _RESAMPLES) @ values / size
-    flipped = (2 * random.binomial(counts, 0.5, (_RESAMPLES, len(counts))) - counts) @ values
-    as_large = int((abs(flipped) >= abs(change.sum()) - 1e-9).sum())
+    old, new = ({task: t[task][0] / t[task][1] for task in shared} for t in (before, after))
+    change = {task: new[task] - old[task] for task in shared}
+    changes, dice = Counter(sorted(change.values())), random.Random(0)
+    low, *_, high = quantiles((_resampled_mean(changes, dice) for _ in range(_RESAMPLES)), n=40)
+    observed = abs(sum(change.values())) - 1e-9
+    as_large = sum(abs(_flipped_sum(changes, dice)) >= observed for _ in range(_RESAMPLES))
     return Comparison(
-        tasks=size,
+        tasks=len(shared),
         unpaired=len(before.keys() ^ after.keys()),
-        before=float(old.mean()),
-        after=float(new.mean()),
-        difference=float(change.mean()),
-        low=float(np.quantile(means, 0.025)),
-        high=float(np.quantile(means, 0.975)),
+        before=fmean(old.values()),
+        after=fmean(new.values()),
+        difference=fmean(change.values()),
+        low=low,
+        high=high,
         p_value=(as_large + 1) / (_RESAMPLES + 1),
-        better=[task for task, moved in zip(shared, change, strict=True) if moved > 0],
-        worse=[task for task, moved in zip(shared, change, strict=True) if moved < 0],
+        better=[task for task in shared if change[task] > 0],
+        worse=[task for task in shared if change[task] < 0],
     )
