@@ -38,7 +38,7 @@ bench: .venv/.base .tools/peers/.installed
 	$(PYTHON) -m venv .venv
 
 .venv/.base: .venv/pyvenv.cfg pyproject.toml constraints.txt
-	$(INSTALL) -e .
+	$(INSTALL) -e ".[local]"
 	@touch $@
 
 .venv/.dev: .venv/pyvenv.cfg pyproject.toml constraints.txt

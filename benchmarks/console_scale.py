@@ -9,7 +9,6 @@ Two journals hold 1,000 and 100,000 runs, one in twenty of which waits for an ap
 import contextlib
 import http.client
 import json
-import sqlite3
 import statistics
 import subprocess
 import sys
@@ -19,6 +18,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import apsw
 import psutil
 from msgspec.structs import replace
 
@@ -70,9 +70,10 @@ def fill(path: Path, count: int) -> None:
         started, *rest = scripts[number % 20 == 0]
         run, task = f"{number:016x}", f"See to invoice {number} from the supplier"
         RunLog.new(journal, run, replace(started, conversation=run, task=task)).write(*rest)
-    with journal.reading() as source, contextlib.closing(sqlite3.connect(path)) as copy:
-        source.backup(copy)
-        copy.execute("PRAGMA journal_mode = WAL")
+    with journal.reading() as source, contextlib.closing(apsw.Connection(str(path))) as copy:
+        with copy.backup("main", source, "main") as backup:
+            backup.step()
+        copy.pragma("journal_mode", "WAL")
 
 
 class Server:

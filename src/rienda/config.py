@@ -23,6 +23,7 @@ from rienda.core.policy import Declarations, Limits, is_list
 from rienda.core.routes import Route
 from rienda.core.signatures import signature_of
 from rienda.errors import ConfigError, RiendaError
+from rienda.extras import require
 from rienda.gate.ownership import Watcher
 from rienda.journal import Target
 from rienda.models import Model
@@ -105,6 +106,7 @@ class AgentConfig:
         if self.tool_search not in ("words", "meaning"):
             raise ConfigError(f"tool_search is 'words' or 'meaning', not {self.tool_search!r}")
         if self.tool_search == "meaning":
+            require("search", "tool_search='meaning'", "onnxruntime", "tokenizers", "numpy")
             from rienda.catalogue.search_meaning import encoder
 
             encoder()  # A missing extra or download fails here, not in the middle of a run.

@@ -7,7 +7,7 @@ from typing import Any
 from rienda.core import events as e
 from rienda.core.calls import call_id
 from rienda.core.messages import NO_USAGE, Usage
-from rienda.toolkits.extras import require
+from rienda.extras import require
 
 require("otel", "tracing", "opentelemetry")
 

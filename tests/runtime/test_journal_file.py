@@ -12,6 +12,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import apsw
 import pytest
 from runtime.bank import Bank, pay, statuses
 
@@ -98,7 +99,9 @@ async def test_concurrent_runs_share_commits_and_each_effect_finds_its_start_on_
         return 1
 
     agents = [Bank().agent(call("act"), "ok", tools=[act]) for _ in range(30)]
-    agents[0].store.connection.set_trace_callback(statements.append)
+    agents[0].store.connection.trace_v2(
+        apsw.SQLITE_TRACE_STMT, lambda seen: statements.append(seen["sql"])
+    )
     runs = await asyncio.gather(*(agent.run("go") for agent in agents[:20]))
     assert statements.count("COMMIT") < 10 and "PRAGMA synchronous = FULL" in statements
     runs += await asyncio.gather(*(agent.run("go") for agent in agents[20:]))

@@ -3,11 +3,11 @@
 import functools
 import math
 import re
-import sqlite3
 import threading
-import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+
+import apsw
 
 from rienda.catalogue.search_words import alternatives, keywords, words
 from rienda.catalogue.skills import Skill
@@ -53,8 +53,7 @@ class Index:
         self._items: list[Item] = [*specs, *skills]
         self._names = [item.name.lower() for item in self._items]
         self._lock = threading.Lock()
-        self._sql = sqlite3.connect(":memory:", check_same_thread=False)
-        weakref.finalize(self, self._sql.close)
+        self._sql = apsw.Connection(":memory:")
         texts = [_fields(item) for item in self._items]
         for field in _FIELDS:
             self._sql.execute(

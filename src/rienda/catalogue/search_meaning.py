@@ -3,7 +3,6 @@
 import functools
 import os
 from collections.abc import Callable, Sequence
-from importlib.util import find_spec
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,8 +18,6 @@ Vector = NDArray[np.float32]
 @functools.cache
 def encoder() -> Callable[[str], Vector]:
     """From a text to a vector of length one. The first use downloads 23 MB."""
-    if not (find_spec("onnxruntime") and find_spec("tokenizers")):
-        raise ConfigError("tool_search='meaning' needs an extra: pip install 'rienda[search]'")
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # It would report to its maker.
     import onnxruntime
     from huggingface_hub import hf_hub_download

@@ -1,6 +1,6 @@
 """The web console and the HTTP API: two views of one journal, behind one set of tokens."""
 
-from rienda.toolkits.extras import require
+from rienda.extras import require
 
 require("console", "the web console", "fastapi", "uvicorn", "python_multipart", "sse_starlette")
 

@@ -9,12 +9,13 @@ import contextlib
 import functools
 import itertools
 import os
-import sqlite3
 import threading
 import time
 import weakref
 from collections.abc import Callable
 from pathlib import Path
+
+import apsw
 
 from rienda.journal import file_locks
 
@@ -38,8 +39,8 @@ def _hold(path: Path) -> Callable[[], None]:
     """Lock a new file, and return how to release it."""
     if (descriptor := file_locks.hold_whole(path)) is not None:
         return functools.partial(os.close, descriptor)
-    held = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
-    held.execute("PRAGMA journal_mode = OFF")
+    held = apsw.Connection(str(path))
+    held.pragma("journal_mode", "OFF")
     held.execute("BEGIN EXCLUSIVE")
     return held.close
 
@@ -47,7 +48,7 @@ def _hold(path: Path) -> Callable[[], None]:
 class Leases:
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # The garbage collector may release a lease at any point.
         self._count = itertools.count(1)
         self._current: _Lease | None = None
         self._held: dict[str, _Lease] = {}
@@ -93,9 +94,8 @@ class Leases:
 
 def _locked(path: Path) -> bool:
     try:
-        address = f"{path.as_uri()}?mode=ro"
-        with contextlib.closing(sqlite3.connect(address, timeout=0, uri=True)) as probe:
-            probe.execute("PRAGMA schema_version")
-    except sqlite3.OperationalError:
+        with contextlib.closing(apsw.Connection(str(path), apsw.SQLITE_OPEN_READONLY)) as probe:
+            probe.pragma("schema_version")
+    except apsw.Error:
         return path.exists()  # Any doubt counts as alive.
     return False

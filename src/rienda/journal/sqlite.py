@@ -3,13 +3,14 @@
 import atexit
 import contextlib
 import os
-import sqlite3
 import threading
 import time
 import weakref
 from collections.abc import Iterable
 from pathlib import Path
 from types import TracebackType
+
+import apsw
 
 from rienda.errors import JournalError
 from rienda.journal import schema
@@ -28,18 +29,15 @@ _DIALECT = schema.Dialect(
 _journals: weakref.WeakSet[SqliteJournal] = weakref.WeakSet()
 
 
-class _Connection(sqlite3.Connection):
+class _Connection(apsw.Connection):
     """Its locks go first, so that the last connection to close empties the log into the file."""
 
     locks: FileLocks | None = None
 
-    def close(self) -> None:
-        self.__del__()
-        super().close()
-
-    def __del__(self) -> None:
+    def close(self, force: bool = False) -> None:
         if self.locks:
             self.locks.close()
+        super().close(force)
 
 
 class _Use:
@@ -51,7 +49,7 @@ class _Use:
         """`sync` is None for reading. Without `begin`, each statement commits by itself."""
         self.journal, self.sync, self.begin = journal, sync, begin
 
-    def __enter__(self) -> sqlite3.Connection:
+    def __enter__(self) -> _Connection:
         journal = self.journal
         journal.lock.acquire()
         try:
@@ -79,18 +77,18 @@ class _Use:
             if self.begin and connection and not error:
                 try:
                     connection.execute("COMMIT")
-                except sqlite3.Error as failure:
+                except apsw.Error as failure:
                     error = failure
             if error and connection and connection.in_transaction:
-                with contextlib.suppress(sqlite3.Error):
+                with contextlib.suppress(apsw.Error):
                     connection.execute("ROLLBACK")
         finally:
             if self.sync and connection and connection.locks:
                 connection.locks.end_writing()
             self.journal.lock.release()
-        if isinstance(error, sqlite3.IntegrityError) and "UNIQUE" in str(error):
+        if isinstance(error, apsw.ConstraintError) and "UNIQUE" in str(error):
             raise Taken from None
-        if isinstance(error, sqlite3.Error | OSError):
+        if isinstance(error, apsw.Error | OSError):
             raise self.journal.failure(error) from None
 
 
@@ -113,7 +111,7 @@ class SqliteJournal(Journal):
         self._polling = False
 
     def failure(self, error: Exception) -> JournalError:
-        if type(error) is sqlite3.DatabaseError:
+        if isinstance(error, apsw.CorruptError | apsw.NotADBError):
             return JournalError(
                 f"{self.name} is corrupt or not a journal ({error}); left untouched"
             )
@@ -124,14 +122,9 @@ class SqliteJournal(Journal):
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with contextlib.suppress(FileExistsError):
                 os.close(os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-        connection = sqlite3.connect(
-            self.name,
-            timeout=_BUSY_SECONDS,
-            isolation_level=None,
-            check_same_thread=False,
-            factory=_Connection,
-        )
+        connection = _Connection(self.name)
         try:
+            connection.set_busy_timeout(_BUSY_SECONDS * 1000)
             if self._is_new(connection):
                 self._create(connection)
             connection.execute("PRAGMA fullfsync = ON")  # On macOS, fsync alone is not durable.
@@ -150,7 +143,7 @@ class SqliteJournal(Journal):
         self._closing.atexit = False  # It would not wait for a thread that is writing.
         return connection
 
-    def _is_new(self, connection: sqlite3.Connection) -> bool:
+    def _is_new(self, connection: apsw.Connection) -> bool:
         tables, application = connection.execute(
             "SELECT (SELECT count(*) FROM sqlite_master), application_id FROM pragma_application_id"
         ).fetchall()[0]
@@ -158,14 +151,14 @@ class SqliteJournal(Journal):
             raise JournalError(f"{self.name} is another program's database; left untouched")
         return not tables
 
-    def _create(self, connection: sqlite3.Connection) -> None:
+    def _create(self, connection: apsw.Connection) -> None:
         deadline = time.monotonic() + _BUSY_SECONDS
         while True:  # SQLite does not wait for this lock by itself.
             try:
                 connection.execute("PRAGMA journal_mode = WAL").fetchall()
                 break
-            except sqlite3.OperationalError as error:
-                if "locked" not in str(error) or time.monotonic() > deadline:
+            except apsw.BusyError:
+                if time.monotonic() > deadline:
                     raise
                 time.sleep(0.01)
         connection.execute("BEGIN IMMEDIATE")
@@ -192,7 +185,7 @@ class SqliteJournal(Journal):
     def acquire_lease(self) -> str:
         try:
             return self._leases.acquire_lease()
-        except (OSError, sqlite3.Error) as error:
+        except (OSError, apsw.Error) as error:
             raise self.failure(error) from None
 
     def release_lease(self, driver: str, released: bool) -> None:

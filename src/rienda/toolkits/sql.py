@@ -8,7 +8,7 @@ from typing import Any, Protocol, Unpack
 
 from rienda.core.policy import Declarations
 from rienda.errors import ConfigError, ToolError
-from rienda.toolkits.extras import require
+from rienda.extras import require
 from rienda.tools import Tool, schema_tool
 
 MAX_CELL = 10_000

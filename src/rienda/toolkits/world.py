@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from rienda.errors import ConfigError, nearest
-from rienda.toolkits.extras import require
+from rienda.extras import require
 from rienda.tools import Tool, tool
 
 _FREE_TEXT = ("ip_location", "cat_fact", "joke")

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from rienda.background import in_thread, on_shared_loop, shared_loop
 from rienda.core.messages import Usage
+from rienda.errors import ConfigError
+from rienda.extras import require
 from rienda.models.base import Model, ModelError, Reply, Request
 from rienda.models.local.settings import Settings
 from rienda.models.local.weights import DEFAULT
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from rienda.models.local.replies import Replier
 
 _DEFAULT_WINDOW = 8192
+_LIBRARIES = ("gguf", "huggingface_hub", "llguidance", "numpy", "tqdm", "xllamacpp")
 
 
 class LocalModel(Model):
@@ -56,6 +59,10 @@ class LocalModel(Model):
 
     @functools.cached_property
     def _loaded(self) -> Replier:
+        try:
+            require("local", "the embedded model", *_LIBRARIES)
+        except ConfigError as error:  # Only now: an agent that is only a gate never asks a model.
+            raise ModelError("config", str(error)) from None
         from rienda.models.local.replies import Replier
 
         replier = Replier(self.name, self._source, self._settings)
