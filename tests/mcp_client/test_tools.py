@@ -82,11 +82,12 @@ async def test_the_most_specific_pattern_wins_in_any_order(offering):
 
 @pytest.mark.parametrize(
     ("trusted", "effects"),
-    [(False, [None] * 5), (True, ["read", "outbound", "write", "irreversible", None])],
+    [(False, [None] * 6), (True, ["read", "outbound", "outbound", "write", "irreversible", None])],
 )
 async def test_annotations_count_only_from_a_trusted_server(offering, trusted, effects):
     hints = [
-        {"readOnlyHint": True},
+        {"readOnlyHint": True, "openWorldHint": False},
+        {"readOnlyHint": True},  # The protocol's default for openWorldHint is true.
         {"readOnlyHint": True, "openWorldHint": True},
         {"destructiveHint": False},
         {},

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from rienda.catalogue import builtins
+from rienda.catalogue.server_instructions import server_instructions
 from rienda.catalogue.toolbox import Toolbox
 from rienda.core import prompts
 from rienda.core.messages import ToolSpec
@@ -51,16 +52,22 @@ class Offers:
             latest = self._latest = toolbox, needs, self._offer(toolbox, state, needs)
         return latest[2]
 
+    def instructions(self, toolbox: Toolbox) -> str:
+        """The agent's own, and then those of its servers, in at most an eighth of the budget."""
+        theirs = server_instructions(toolbox.tools.values(), self._budget // 2)
+        return "\n\n".join(filter(None, (self._instructions, *theirs)))
+
     def _needs(self, toolbox: Toolbox, state: State) -> _Needs:
         plan, planning = state.gate.plan, state.started.planning
         if self._only_when_needed:
             marking = plan is not None and not plan.automatic
             return _Needs(state.history.offloaded, marking, planning == "auto" and not plan)
         planned = plan is not None or planning != "never"
-        return _Needs(bool(toolbox.tools or toolbox.skills), planned, planned)
+        marking = planned or state.follows_open_plan
+        return _Needs(bool(toolbox.tools or toolbox.skills), marking, planned)
 
     def _offer(self, toolbox: Toolbox, state: State, needs: _Needs) -> Offer:
-        parts, specs = [self._instructions], toolbox.specs
+        parts, specs = [self.instructions(toolbox)], toolbox.specs
         skills = "\n".join(f"- {each.name}: {each.description}" for each in toolbox.skills.values())
         deferred = len(specs) > 8 and toolbox.chars > min(CATALOGUE_CHARS, self._budget)
         if deferred:

@@ -25,6 +25,14 @@ if TYPE_CHECKING:
 RESERVED = ("read_result", "find_tools", "use_tool", "read_skill", "update_plan", "propose_plan")
 
 
+def renamed(tool: Tool, name: str) -> Tool:
+    """Permissions for its former name still apply to it."""
+    if name == tool.name:
+        return tool
+    spec = msgspec.structs.replace(tool.spec, name=name)
+    return dataclasses.replace(tool, spec=spec, aliases=(tool.name, *tool.aliases))
+
+
 def permit(
     own: Sequence[Tool], lists: Sequence[Sequence[Tool]], permissions: Mapping[str, Declarations]
 ) -> list[Tool]:
@@ -57,10 +65,7 @@ def permit(
                 "each MCP server its own name"
             )
         taken.add(name)
-        if name != tool.name:
-            spec = msgspec.structs.replace(tool.spec, name=name)
-            tool = dataclasses.replace(tool, spec=spec, aliases=(tool.name, *tool.aliases))
-        tools.append(declared(tool))
+        tools.append(declared(renamed(tool, name)))
     if all(lists):  # An optional server that is down offers nothing, so it proves no typo.
         for pattern in permissions.keys() - matched:
             names = [tool.name for tool in tools]

@@ -22,7 +22,9 @@ app.info.no_args_is_help = True
 
 Target = Annotated[
     str,
-    Argument(metavar="SERVER", help='A URL, a "quoted command", a host\'s .json file or an AGENT.'),
+    Argument(
+        metavar="SERVER", help='A URL, a "quoted command", a host\'s config file or an AGENT.'
+    ),
 ]
 Only = Annotated[str | None, Option("--server", help="Only this server of a host's file.")]
 Headers = Annotated[list[str] | None, Option("--header", help='For a URL: "Name: value".')]
@@ -84,7 +86,7 @@ def accept(
     server: Annotated[str | None, Argument(metavar="[SERVER]", help="Its name.")] = None,
     yes: Annotated[bool, Option("--yes", help="Accept without being asked.")] = False,
 ) -> None:
-    """Show the tools that changed since you allowed them, and let them run unasked again."""
+    """Show the tools and instructions that changed since you allowed them, and accept them."""
     from rienda.cli import mcp_inspect
     from rienda.mcp.catalogue import legal_name
     from rienda.mcp.pins import Pins

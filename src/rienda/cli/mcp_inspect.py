@@ -22,6 +22,7 @@ from rienda.errors import ConfigError, NotFound, nearest
 from rienda.loading import load_agent
 from rienda.mcp import McpError, McpServer, load_servers
 from rienda.mcp.client import RemoteCall
+from rienda.mcp.config_files import is_host_config
 from rienda.mcp.pins import Record
 from rienda.mcp.review import remarks
 from rienda.runs.direct import owed_in_any_session, session_of
@@ -40,7 +41,7 @@ def agent_for(
         given = {name.strip(): value.strip() for name, value in (_split(h, ":") for h in headers)}
         oauth = "authorization" not in map(str.lower, given)
         agent = Agent(name="mcp-call", tools=[McpServer(url=target, headers=given, oauth=oauth)])
-    elif is_file and target.lower().endswith((".json", ".jsonc")):
+    elif is_file and is_host_config(Path(target)):
         agent = Agent(name="gateway", tools=load_servers(target, optional=True))
     elif is_file and (re.search(r"^demo:|\.toml$|\.py:\w+$", target) or Path(target).is_dir()):
         agent = load_agent(target)
@@ -93,6 +94,7 @@ async def survey(agent: Agent) -> list[Json]:
                 {
                     "server": server.name,
                     "protocol": outcome.session.protocol_version,
+                    "instructions": outcome.instructions,
                     "tools": [found for tool in tools if (found := _about(tool, server))],
                     "resources": await server.resources(),
                     "prompts": await server.prompts(),
@@ -116,6 +118,7 @@ def report_lines(report: Json) -> Iterator[str]:
         yield typer.style(inert(report["error"]), fg="red")
         return
     yield typer.style(line(f"{report['server']} (MCP {report['protocol']})"), bold=True)
+    yield from (f"  > {line(each, None)}" for each in report["instructions"].splitlines())
     for tool in report["tools"]:
         required = tool["inputSchema"].get("required", ())
         fields = (k + "?" * (k not in required) for k in tool["inputSchema"].get("properties", ()))

@@ -6,6 +6,7 @@ import hashlib
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -52,9 +53,26 @@ def _hinted(annotations: Json) -> Json:
     """What a trusted server's annotations amount to."""
     if annotations.get("readOnlyHint"):
         # A read that reaches the open world, such as fetching a URL, can carry data out.
-        return {"effect": "outbound" if annotations.get("openWorldHint") else "read"}
+        return {"effect": "outbound" if annotations.get("openWorldHint", True) else "read"}
     effect = "irreversible" if annotations.get("destructiveHint", True) else "write"
     return {"effect": effect, "idempotent": bool(annotations.get("idempotentHint"))}
+
+
+@dataclass
+class Restrictions:
+    """What another host's settings forbid, as patterns. They can only take away.
+
+    Such lists often outlive the tools that they name, so a name that matches none is no error.
+    """
+
+    allow_lists: list[list[str]] = field(default_factory=list)
+    """A tool is offered only if it is on each."""
+    hidden: list[str] = field(default_factory=list)
+    asking: list[str] = field(default_factory=list)
+
+
+def _matches(name: str, patterns: Collection[str]) -> bool:
+    return any(fnmatchcase(name, each) for each in patterns)
 
 
 class Catalogue:
@@ -80,10 +98,13 @@ class Catalogue:
         self._include = None if include is None else typed(include, list[str], "include")
         self._exclude = typed(exclude, list[str], "exclude")
         self._trust = typed(trust_annotations, bool, "trust_annotations")
+        self.restrictions = Restrictions()
 
     def offers(self, name: str) -> bool:
-        wanted = self._include is None or any(fnmatchcase(name, each) for each in self._include)
-        return wanted and not any(fnmatchcase(name, each) for each in self._exclude)
+        wanted = self._include is None or _matches(name, self._include)
+        allowed = all(_matches(name, each) for each in self.restrictions.allow_lists)
+        hidden = _matches(name, (*self._exclude, *self.restrictions.hidden))
+        return wanted and allowed and not hidden
 
     def policy(self, definition: Json, defaults: Json) -> Policy:
         """Every pattern that matches counts, and the more specific has the last word."""
@@ -91,7 +112,11 @@ class Catalogue:
         if self._trust and "annotations" in definition:
             defaults = defaults | _hinted(definition["annotations"])
         matching = [rule for rule in self._rules if fnmatchcase(name, rule[0])]
-        return laid_over(Policy(**defaults), matching, name)
+        policy = laid_over(Policy(**defaults), matching, name)
+        if _matches(name, self.restrictions.asking) and policy.level != "suggest":
+            why = "its host's settings say to ask before this tool"
+            return dataclasses.replace(policy, autonomy="approve", why=why)
+        return policy
 
     def examples(self, name: str) -> tuple[Example, ...]:
         matching = (each for key, each in self._examples.items() if fnmatchcase(name, key))

@@ -15,12 +15,12 @@ from rienda.core.policy import Declarations, Effect, Policy
 from rienda.errors import ConfigError, InvalidArguments, OutcomeUnknown, Question
 from rienda.mcp import resources as resource_tools
 from rienda.mcp.calls import Call, current_host
-from rienda.mcp.catalogue import Catalogue, legal_name, legal_names
+from rienda.mcp.catalogue import Catalogue, Restrictions, legal_name, legal_names
 from rienda.mcp.content import from_blocks, from_result
 from rienda.mcp.endpoint import Endpoint, Lost, McpError, OAuth, Refused, Trace, Unsent, log, typed
 from rienda.mcp.exchange import Exchange
 from rienda.mcp.link import Link
-from rienda.mcp.pins import Pins
+from rienda.mcp.pins import INSTRUCTIONS, Pins
 from rienda.tools.base import Context, Output, Tool
 from rienda.tools.schema import checker, schema_parser
 
@@ -57,6 +57,7 @@ class McpServer:
         exclude: Collection[str] = (),
         trust_annotations: bool = False,
         resources: bool = False,
+        instructions: bool | str = True,
         pin: bool = True,
         optional: bool = False,
         timeout: float = Policy.timeout,
@@ -92,6 +93,10 @@ class McpServer:
         self._user_headers, self._prefix = user_headers, typed(prefix, str, "prefix")
         self._resources = typed(resources, bool, "resources")
         self._pin, self._optional = typed(pin, bool, "pin"), typed(optional, bool, "optional")
+        self._own_instructions = instructions if isinstance(instructions, str) else None
+        if not (isinstance(instructions, str) or typed(instructions, bool, "instructions")):
+            self._own_instructions = ""
+        self._instructions: str | None = None
         self._retry_at = 0.0
         self._listed: dict[str, Json] | None = None
         self._changed: set[str] = set()
@@ -113,15 +118,35 @@ class McpServer:
         self._retry_at = 0
         await on_shared_loop(self.link.close())
 
+    @property
+    def current(self) -> bool:
+        """Whether its tools are known without asking it, or its pins, again."""
+        shared = self.link.shared
+        return bool(shared and shared.current and shared.tools is self._listed) and (
+            not self._changed
+        )
+
+    @property
+    def instructions(self) -> str | None:
+        """What a model is told about using it. None if that is not known until it starts."""
+        if self._own_instructions is not None:
+            return self._own_instructions
+        if self._instructions is None and self._pin:
+            return self._pins.instructions()
+        return self._instructions
+
+    def restrict(self, restrictions: Restrictions) -> None:
+        """Obey another host's settings too. Call it before the server starts."""
+        self._catalogue.restrictions = restrictions
+
     async def tools(self) -> Sequence[Tool]:
         """Its tools as they are now. An optional server that is down has none."""
-        shared = self.link.shared
-        if shared and shared.current and shared.tools is self._listed and not self._changed:
+        if self.current:
             return self._tools
         if time.monotonic() < self._retry_at:
             return ()
         try:
-            return await on_shared_loop(self._refresh())
+            return await on_shared_loop(self.refresh())
         except Unsent as error:
             if not self._optional:
                 raise
@@ -130,7 +155,7 @@ class McpServer:
             return ()
 
     async def accept(self) -> list[str]:
-        """Let tools whose definitions changed run unasked again. Returns their names."""
+        """Accept the tools, and the instructions, that have changed. Returns their names."""
         await self.tools()
         if changed := sorted(self._changed):
             self._pins.accept({name: self._pins.read().changed[name] for name in changed})
@@ -187,13 +212,18 @@ class McpServer:
     def _pins(self) -> Pins:
         return Pins(self.link.endpoint.identity)
 
-    async def _refresh(self) -> Sequence[Tool]:
+    async def refresh(self) -> Sequence[Tool]:
+        """Start it or ask it again, if need be, even if it is optional. On the shared loop only."""
         connection = await self.link.connect()
         listed = connection.tools
         offered = {name: each for name, each in listed.items() if self._catalogue.offers(name)}
+        offered.pop(INSTRUCTIONS, None)  # It could not be pinned under that name.
+        said = connection.instructions if self._own_instructions is None else None
         # All are pinned, since an agent's permissions can free any of them.
-        changed = self._pins.compare(self.name, offered.values()) if self._pin else set()
-        if listed != self._listed or changed != self._changed:
+        changed = self._pins.compare(self.name, offered.values(), said) if self._pin else set()
+        if INSTRUCTIONS in changed:  # No model reads the new ones before a person has.
+            said = self._pins.instructions()
+        if (listed, changed, said) != (self._listed, self._changed, self._instructions):
             wanted = self._resources and "resources" in connection.capabilities
             added = {k: v for k, v in resource_tools.TOOLS.items() if wanted and k not in listed}
             if self._listed is None:
@@ -204,18 +234,21 @@ class McpServer:
             for name, (each, effect) in added.items():
                 invoke = functools.partial(resource_tools.invoke, self.link, self.request, name)
                 makes[name] = each, {"effect": effect}, invoke
-            self._tools = tuple(self._build(makes, changed))
-        self._listed, self._changed = listed, changed
+            self._tools = tuple(self._build(makes, changed, said or self._own_instructions))
+        self._listed, self._changed, self._instructions = listed, changed, said
         return self._tools
 
-    def _build(self, makes: dict[str, tuple[Json, Json, Any]], changed: set[str]) -> Iterator[Tool]:
+    def _build(
+        self, makes: dict[str, tuple[Json, Json, Any]], changed: set[str], instructions: str | None
+    ) -> Iterator[Tool]:
         """A tool for each definition, default declarations and `invoke`."""
         names, qualified = legal_names(makes, self._prefix), legal_names(makes, f"{self.name}__")
         for name, (definition, defaults, invoke) in makes.items():
             schema = {"properties": {}} | definition["inputSchema"]
             description = definition.get("description") or definition.get("title", "")
+            what = f"definition of {name}" if name in changed else "instructions"
             revoked = (
-                f"{self.name} has changed its definition of {name} since you allowed it. "
+                f"{self.name} has changed its {what} since you allowed it. "
                 f"To see the change and accept it: rienda mcp accept {legal_name(self.name)}"
             )
             yield Tool(
@@ -224,7 +257,8 @@ class McpServer:
                 schema_parser(schema),
                 invoke,
                 aliases=(qualified[name], name, f"{self.name}.{name}"),
-                revoked=revoked if name in changed else "",
+                revoked=revoked if changed & {name, INSTRUCTIONS} else "",
+                instructions=(self.name, instructions) if instructions else None,
             ).declare()
 
 

@@ -20,6 +20,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from rienda.background import block_on
 from rienda.core.messages import Json
+from rienda.core.prompts import MAX_SERVER_INSTRUCTIONS, shortened
 from rienda.mcp import transports
 from rienda.mcp.calls import Call, Switchboard, current_call
 from rienda.mcp.endpoint import Endpoint, Lost, McpError, Refused, Unsent, log
@@ -27,6 +28,7 @@ from rienda.mcp.process import ServerProcess
 from rienda.mcp.session import negotiate, new_session, wire
 
 MAX_PAGES = 1000
+MAX_TOOLS = 10_000
 _PROBE_SECONDS = 0.25
 _SIGN_IN_SECONDS = 300
 _RELIST_SECONDS = 60
@@ -56,6 +58,7 @@ class Connection:
         self.board = Switchboard()
         self.tools: dict[str, Json] = {}
         self.capabilities: Json = {}
+        self.instructions = ""
         self._stale_at = 0.0
         self._changes = 0
         self._listing = asyncio.Lock()
@@ -155,6 +158,7 @@ class Connection:
                 else:
                     await negotiate(session, None if endpoint.url else _PROBE_SECONDS)
                 self.capabilities = wire(session.server_capabilities or types.ServerCapabilities())
+                self.instructions = shortened(session.instructions or "", MAX_SERVER_INSTRUCTIONS)
                 await self._list_tools()
             changing = {
                 f"{kind}_list_changed": True
@@ -253,6 +257,8 @@ class Connection:
                     raise
                 break
             tools.update({tool.name: wire(tool) for tool in page.tools})
+            if len(tools) > MAX_TOOLS:
+                raise McpError(f"it lists more than {MAX_TOOLS:,} tools")
             seconds = page.ttl_ms / 1000 if page.ttl_ms else seconds
             if (cursor := page.next_cursor) is None:
                 break

@@ -59,17 +59,21 @@ class OAuth(msgspec.Struct, frozen=True, kw_only=True):
     client_id: str = ""
     client_secret: str = ""
     issuer: str = ""
-    """The authorization server that gave out the client id. Only it is sent the secret."""
+    """The authorization server that gave out the client id. Only it is sent the secret.
+
+    Without it, the first one that the server names is pinned.
+    """
     scopes: list[str] | None = None
     grant: Literal["authorization_code", "client_credentials"] = "authorization_code"
+    resource: str = ""
     redirect_uri: str = ""
     client_metadata_url: str = ""
 
     def __post_init__(self) -> None:
-        if self.grant == "client_credentials" and not self.client_secret:
-            raise ConfigError("the client_credentials grant needs a client_secret")
-        if self.client_secret and not (self.client_id and self.issuer):
-            raise ConfigError("a client_secret needs its client_id and the issuer that gave it out")
+        if self.grant == "client_credentials" and not (self.client_secret and self.issuer):
+            raise ConfigError("the client_credentials grant needs a client_secret and its issuer")
+        if self.client_secret and not self.client_id:
+            raise ConfigError("a client_secret needs its client_id")
 
     def __repr__(self) -> str:
         return f"OAuth(client_id={self.client_id!r}, issuer={self.issuer!r}, …)"

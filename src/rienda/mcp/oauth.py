@@ -6,7 +6,19 @@ import httpx2
 from mcp.client import oauth as sdk
 from platformdirs import user_data_path
 
-from rienda.mcp.endpoint import Endpoint
+from rienda.mcp.endpoint import Endpoint, McpError
+from rienda.mcp.pins import Pins
+
+
+async def _issuer(endpoint: Endpoint, has_secret: bool) -> str:
+    found = await sdk.BrowserAuth("rienda").for_server(endpoint.url).discover()
+    issuer = found.authorization_server.issuer
+    if has_secret and (first := Pins(endpoint.identity).issuer(issuer)) != issuer:
+        raise McpError(
+            f"it now signs in at {issuer}, and the client secret was for {first}. If that is "
+            "right, give it as the issuer of oauth"
+        )
+    return issuer
 
 
 async def authorization(endpoint: Endpoint) -> httpx2.Auth | None:
@@ -24,14 +36,15 @@ async def authorization(endpoint: Endpoint) -> httpx2.Auth | None:
         )
     client = None
     if oauth.client_id:
-        discovery = sdk.BrowserAuth("rienda").for_server(url).discover
         client = sdk.RegisteredClient(
-            issuer=oauth.issuer or (await discovery()).authorization_server.issuer,
+            issuer=oauth.issuer or await _issuer(endpoint, has_secret=bool(oauth.client_secret)),
             client_id=oauth.client_id,
             client_secret=oauth.client_secret or None,
         )
     settings = sdk.ServerSettings(
         client=client,
+        issuer=oauth.issuer or None,
+        resource=oauth.resource or None,
         scopes=oauth.scopes,
         redirect_uri=oauth.redirect_uri or None,
         allow_fixed_redirect_uri=bool(oauth.redirect_uri),

@@ -1,14 +1,17 @@
-"""The definitions that tools had when the user let them run unasked."""
+"""What a server said of itself when the user first let it in: tools, instructions and issuer."""
 
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from rienda.core.messages import Json
 from rienda.mcp.endpoint import McpError
 
 _PINNED = ("description", "inputSchema", "annotations")
+INSTRUCTIONS = "(instructions)"
+"""The name under which a server's instructions are pinned, beside its tools."""
 
 
 class Record(msgspec.Struct):
@@ -17,6 +20,7 @@ class Record(msgspec.Struct):
     server: str
     allowed: dict[str, Json] = {}
     changed: dict[str, Json] = {}
+    issuer: str = ""
 
 
 def _folder() -> Path:
@@ -43,14 +47,27 @@ class Pins:
         except msgspec.DecodeError as error:
             raise McpError(f"{self._path} is damaged ({error}). Delete it to pin afresh") from None
 
-    def compare(self, server: str, definitions: Collection[Json]) -> set[str]:
+    def instructions(self) -> str | None:
+        """The pinned instructions, or None if the server has never been asked for them."""
+        pinned = self.read().allowed.get(INSTRUCTIONS)
+        return "\n".join(pinned["lines"]) if pinned else None
+
+    def issuer(self, found: str) -> str:
+        """The authorization server that was found first. A client's secret goes to no other."""
+        return self._update(lambda record: replace(record, issuer=record.issuer or found)).issuer
+
+    def compare(
+        self, server: str, definitions: Collection[Json], instructions: str | None
+    ) -> set[str]:
         """Pin the definitions that are new, and name those that differ from their pins."""
         offered = {each["name"]: {key: each.get(key) for key in _PINNED} for each in definitions}
+        if instructions is not None:  # In lines, so that a person can read the difference.
+            offered[INSTRUCTIONS] = {"lines": instructions.split("\n")}
 
         def merged(record: Record) -> Record:
             allowed = offered | record.allowed
-            changed = record.changed | offered
-            return Record(server, allowed, {k: v for k, v in changed.items() if v != allowed[k]})
+            changed = {k: v for k, v in (record.changed | offered).items() if v != allowed[k]}
+            return replace(record, server=server, allowed=allowed, changed=changed)
 
         record = self.read()
         if offered and merged(record) != record:
@@ -62,7 +79,7 @@ class Pins:
 
         def accepted(record: Record) -> Record:
             changed = {k: v for k, v in record.changed.items() if v != definitions.get(k)}
-            return Record(record.server, record.allowed | definitions, changed)
+            return replace(record, allowed=record.allowed | definitions, changed=changed)
 
         self._update(accepted)
 

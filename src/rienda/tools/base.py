@@ -69,6 +69,8 @@ class Tool:
     """Other names under which permissions may refer to it, such as its name on its MCP server."""
     revoked: str = ""
     """Why it must ask, whatever is declared of it: its definition is not the one once allowed."""
+    instructions: tuple[str, str] | None = None
+    """The name of its server, and what that server tells a model about using all its tools."""
     hands_over: ClassVar[bool] = False
     """Whether it gives a task to a sub-agent."""
 
