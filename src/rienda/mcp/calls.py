@@ -14,6 +14,8 @@ class Host(Protocol):
     """The MCP client on whose behalf rienda calls a server, when it stands between the two."""
 
     log_level: str | None
+    meta: Json
+    """The `_meta` of its request that is meant for the server."""
     unprompted: Json | None
     """`inputResponses` that it sent before it was asked."""
     result: Json | None

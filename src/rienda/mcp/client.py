@@ -1,6 +1,7 @@
 """An MCP server as a set of tools."""
 
 import asyncio
+import contextlib
 import dataclasses
 import functools
 import os
@@ -24,7 +25,7 @@ from rienda.mcp.pins import INSTRUCTIONS, Pins
 from rienda.tools.base import Context, Output, Tool
 from rienda.tools.schema import checker, schema_parser
 
-_RETRY_SECONDS = 60
+RETRY_SECONDS = 60
 
 
 class McpServer:
@@ -132,7 +133,8 @@ class McpServer:
         if self._own_instructions is not None:
             return self._own_instructions
         if self._instructions is None and self._pin:
-            return self._pins.instructions()
+            with contextlib.suppress(McpError):  # Starting it reports a damaged file.
+                return self._pins.instructions()
         return self._instructions
 
     def restrict(self, restrictions: Restrictions) -> None:
@@ -151,7 +153,7 @@ class McpServer:
             if not self._optional:
                 raise
             log.warning("%s\nGoing on without it.", error)
-            self._retry_at = time.monotonic() + _RETRY_SECONDS
+            self._retry_at = time.monotonic() + RETRY_SECONDS
             return ()
 
     async def accept(self) -> list[str]:
@@ -191,6 +193,9 @@ class McpServer:
         """The result of any request, outside the gate. It may raise `Question`."""
         headers = dict(self._user_headers(context)) if self._user_headers else None
 
+        if (host := current_host.get()) and host.meta:
+            params = params | {"_meta": host.meta}
+
         async def send(extra: Json, call: Call) -> Json:
             try:
                 return await self.link.request(method, params | extra, call, headers, definition)
@@ -204,7 +209,7 @@ class McpServer:
                 raise
 
         result = await on_shared_loop(Exchange(self.name, send, context).result())
-        if host := current_host.get():
+        if host:
             host.result = result
         return result
 

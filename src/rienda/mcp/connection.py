@@ -28,7 +28,7 @@ from rienda.mcp.process import ServerProcess
 from rienda.mcp.session import negotiate, new_session, wire
 
 MAX_PAGES = 1000
-MAX_TOOLS = 10_000
+MAX_ITEMS = 10_000
 _PROBE_SECONDS = 0.25
 _SIGN_IN_SECONDS = 300
 _RELIST_SECONDS = 60
@@ -80,6 +80,10 @@ class Connection:
     def current(self) -> bool:
         """Whether `tools` can be relied on without asking again."""
         return time.monotonic() < self._stale_at and self.usable
+
+    @property
+    def started(self) -> bool:
+        return self._started.done()
 
     @property
     def has_child(self) -> bool:
@@ -257,8 +261,8 @@ class Connection:
                     raise
                 break
             tools.update({tool.name: wire(tool) for tool in page.tools})
-            if len(tools) > MAX_TOOLS:
-                raise McpError(f"it lists more than {MAX_TOOLS:,} tools")
+            if len(tools) > MAX_ITEMS:
+                raise McpError(f"it lists more than {MAX_ITEMS:,} tools")
             seconds = page.ttl_ms / 1000 if page.ttl_ms else seconds
             if (cursor := page.next_cursor) is None:
                 break

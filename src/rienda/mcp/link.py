@@ -33,6 +33,11 @@ class Link:
     def up(self) -> bool:
         return self.shared is not None and self.shared.usable
 
+    @property
+    def started(self) -> bool:
+        """Whether it is up, and past its handshake."""
+        return self.shared is not None and self.shared.usable and self.shared.started
+
     async def connect(self, headers: dict[str, str] | None = None) -> Connection:
         """A started connection whose list of tools is current."""
         from rienda.mcp.connection import Connection, Expired
@@ -87,7 +92,7 @@ class Link:
 
     async def pages(self, method: str, key: str) -> list[Json]:
         """A whole list of prompts or resources, which is empty if the server has none."""
-        from rienda.mcp.connection import MAX_PAGES
+        from rienda.mcp.connection import MAX_ITEMS, MAX_PAGES
 
         if method.partition("/")[0] not in (await self.connect()).capabilities:
             return []
@@ -104,6 +109,10 @@ class Link:
             except TimeoutError:
                 raise McpError(f"{self.endpoint.name} did not answer {method}") from None
             items += page[key]
+            if len(items) > MAX_ITEMS:
+                raise McpError(
+                    f"{self.endpoint.name} answers {method} with over {MAX_ITEMS:,} items"
+                )
             if page.get("nextCursor") is None:
                 return items
             params = {"cursor": page["nextCursor"]}

@@ -20,6 +20,8 @@ from mcp.client.stdio import get_default_environment
 from rienda.mcp.endpoint import Endpoint, McpError, log
 
 GRACE = 2
+# All servers share one event loop. One that floods its output is read in bursts of this many lines.
+FLOOD_LINES, FLOOD_PAUSE_SECONDS = 20, 0.002
 # A host that is killed runs no clean-up. This shell sees its pipe close and stops the group.
 # On Windows the SDK's job object does the same.
 _WATCHDOG = f"read _; sleep {GRACE}; kill -TERM -$0 && sleep {GRACE} && kill -KILL -$0"
@@ -83,8 +85,10 @@ class ServerProcess:
 
     def _read_stderr(self, descriptor: int) -> None:
         with os.fdopen(descriptor, encoding="utf-8", errors="replace") as stderr:
-            while line := stderr.readline(10_000):
+            for count, line in enumerate(iter(lambda: stderr.readline(10_000), ""), 1):
                 self.note(line.rstrip())
+                if count % FLOOD_LINES == 0:
+                    time.sleep(FLOOD_PAUSE_SECONDS)
         self._stderr_closed.set()
 
     def note(self, text: str) -> None:

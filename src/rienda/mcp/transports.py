@@ -12,7 +12,7 @@ from mcp.shared.message import SessionMessage
 
 from rienda.mcp.endpoint import MAX_MESSAGE, Endpoint, McpError, Trace
 from rienda.mcp.framing import read_line
-from rienda.mcp.process import ServerProcess
+from rienda.mcp.process import FLOOD_LINES, FLOOD_PAUSE_SECONDS, ServerProcess
 
 Streams = tuple[Any, Any]
 
@@ -53,31 +53,37 @@ class _Pipes(Stream):
         self._process = process
         self._ready: collections.deque[SessionMessage] = collections.deque()
         self._partial = bytearray()
+        self._lines: collections.deque[bytes] = collections.deque()
+        self._lines_in_a_row = 0
         self._writing = anyio.Lock(fast_acquire=True)
 
     async def receive(self) -> SessionMessage:
         while not self._ready:
+            messages, noise = read_line(await self._line())
+            self._ready.extend(map(SessionMessage, messages))
+            self._process.note(noise)
+        return self._ready.popleft()
+
+    async def _line(self) -> bytes:
+        if self._lines:  # It writes faster than it is read.
+            self._lines_in_a_row += 1
+            if self._lines_in_a_row % FLOOD_LINES == 0:
+                await asyncio.sleep(FLOOD_PAUSE_SECONDS)
+        while not self._lines:
             try:
                 *ends, rest = (await self._process.child.stdout.receive()).split(b"\n")
             except anyio.EndOfStream, anyio.BrokenResourceError, OSError:
-                self._take_line()
-                if not self._ready:
+                if not self._partial:
                     raise anyio.EndOfStream from None
-                break
+                ends, rest = [b""], b""
             for end in ends:
-                self._partial += end
-                self._take_line()
+                self._lines.append(bytes(self._partial + end))
+                self._partial.clear()
             self._partial += rest
             if len(self._partial) > MAX_MESSAGE:
                 self._process.note(f"(a message of more than {MAX_MESSAGE >> 20} MB)")
                 raise anyio.EndOfStream
-        return self._ready.popleft()
-
-    def _take_line(self) -> None:
-        messages, noise = read_line(bytes(self._partial))
-        self._partial.clear()
-        self._ready.extend(map(SessionMessage, messages))
-        self._process.note(noise)
+        return self._lines.popleft()
 
     async def send(self, item: SessionMessage) -> None:
         async with self._writing:

@@ -8,12 +8,14 @@ from typing import Any
 import mcp_types as types
 from mcp.server.session import ServerSession
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler
-from mcp.shared.subscriptions import event_from_wire, event_to_notification
+from mcp.shared.subscriptions import ServerEvent, event_from_wire, event_to_notification
 
 from rienda.core.messages import Json
 from rienda.serving.caller import Request
 
 _MAX_SESSIONS = 1000
+_GATHER_SECONDS = 0.1
+"""The same news within this time is sent once, so that a server cannot flood the hosts."""
 
 
 @dataclass
@@ -29,6 +31,7 @@ class Audience:
     def __init__(self) -> None:
         self._bus = InMemorySubscriptionBus()
         self.listen = ListenHandler(self._bus)
+        self._unsent: set[ServerEvent] = set()
         self._peers: dict[str, Peer] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -52,6 +55,12 @@ class Audience:
         """Pass on a server's word that one of its lists or resources has changed."""
         if (event := event_from_wire(notification["method"], notification.get("params"))) is None:
             return
+        if event not in self._unsent:
+            self._unsent.add(event)
+            asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._send, event)
+
+    def _send(self, event: ServerEvent) -> None:
+        self._unsent.remove(event)
         self.spawn(self._bus.publish(event))
         uri = getattr(event, "uri", None)
         for peer in self._peers.values():

@@ -25,6 +25,22 @@ _RESULTS: dict[str, Any] = {
 }
 
 
+_THIS_HOP_ONLY = {
+    "progressToken",
+    "io.modelcontextprotocol/related-task",
+    types.PROTOCOL_VERSION_META_KEY,
+    types.CLIENT_INFO_META_KEY,
+    types.CLIENT_CAPABILITIES_META_KEY,
+    types.LOG_LEVEL_META_KEY,
+}
+
+
+def meta_for_server(request: Request) -> Json:
+    """A request's `_meta`, less what describes the connection between the host and rienda."""
+    meta = (request.params or {}).get("_meta") or {}
+    return {key: value for key, value in meta.items() if key not in _THIS_HOP_ONLY}
+
+
 class Caller:
     """A `Host`. Before 2026-07-28 it is asked in mid-request. From then on the question is the
     request's result, and the work stays suspended until the host repeats it with the answers."""
@@ -34,6 +50,7 @@ class Caller:
         self.modern = request.protocol_version in MODERN_PROTOCOL_VERSIONS
         asked_level = (request.params or {}).get("_meta", {}).get(types.LOG_LEVEL_META_KEY)
         self.log_level = asked_level if self.modern else log_level
+        self.meta = meta_for_server(request)
         self.unprompted: Json | None = (request.params or {}).get("inputResponses")
         self.result: Json | None = None
         self.error: Json | None = None

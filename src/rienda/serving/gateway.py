@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
+import itertools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +22,10 @@ from rienda.mcp.config import load_servers
 from rienda.mcp.endpoint import Endpoint, McpError, Refused, log
 from rienda.run import Run
 from rienda.serving import wording
-from rienda.serving.caller import Caller, Request
+from rienda.serving.caller import Caller, Request, meta_for_server
 from rienda.serving.library import LISTS, READERS, Library
 from rienda.serving.server import AgentServer
+from rienda.serving.upstream import RELIST_SECONDS, TOOLS_CHANGED, Roster
 from rienda.tools import Tool
 
 # The host has its own timeout and can cancel, and a call may be waiting on a person's answer.
@@ -47,6 +49,16 @@ def guarded_servers(config: Path, read: Sequence[str], trust_annotations: bool) 
     return [server for server in servers if not itself(server.link.endpoint)]
 
 
+def _tell_apart(servers: Sequence[McpServer]) -> None:
+    """Servers that were given no name may have the same one, such as that of their host."""
+    taken: set[str] = set()
+    for server in servers:
+        numbered = (f"{server.name}_{number}" for number in itertools.count(2))
+        if server.name in taken:
+            server.name = next(name for name in numbered if name not in taken)
+        taken.add(server.name)
+
+
 class Gateway(AgentServer):
     """One server that offers the tools, prompts and resources of all of these."""
 
@@ -61,14 +73,19 @@ class Gateway(AgentServer):
         session: str = "",
         elicit: bool = True,
     ) -> None:
-        self._library = Library(servers)
-        tools = [*servers, *self._library.tools]
+        _tell_apart(servers)
+        self._library = Library(servers, self._announce)
+        self._roster = Roster(servers, name, lambda: self.agent.store, self._servers_changed)
+        self._has_listed = False
+        tools = [*self._roster.upstreams.values(), *self._library.tools]
         agent = Agent(
             name=name, tools=tools, permissions=permissions or {}, rules=rules, journal=journal
         )
         super().__init__(agent, session=session, elicit=elicit)
+        self.servers = list(servers)
         for server in servers:
             server.link.sampling = True
+            server.link.listeners.append(self._announce)
         for method in LISTS:
             self._on(method, types.PaginatedRequestParams, self._list)
         self._on("prompts/get", types.GetPromptRequestParams, self._get_prompt)
@@ -80,25 +97,54 @@ class Gateway(AgentServer):
         self._on("logging/setLevel", types.SetLevelRequestParams, self._set_level)
 
     async def _start(self) -> None:
+        await self._roster.start()
         await super()._start()
-        if not any(each.link.up for each in self.servers):
-            raise McpError("the gateway has no server that is running")
+
+    async def _stop(self) -> None:
+        await self._library.aclose()
+        await asyncio.gather(*(each.aclose() for each in self._roster.upstreams.values()))
+        await super()._stop()
 
     def _announce(self, notification: Json) -> None:
-        self._audience.announce(notification)
+        if notification["method"] != TOOLS_CHANGED:  # That is sent once the new list is here.
+            self._audience.announce(notification)
+
+    def _servers_changed(self) -> None:
+        self.sdk.instructions = wording.instructions_of(self.servers)  # For hosts yet to come.
+        for kind in ("tools", "prompts", "resources") if self._has_listed else ():
+            self._audience.announce({"method": f"notifications/{kind}/list_changed"})
+
+    async def _list_tools(self, request: Request, params: object) -> Json:
+        await self._roster.settle()
+        self._has_listed = True
+        self._roster.require_one()
+        await self._roster.keep_names()
+        return await super()._list_tools(request, params)
+
+    async def _call_tool(self, request: Request, params: types.CallToolRequestParams) -> Json:
+        await self._roster.prepare_call(params.name)
+        return await super()._call_tool(request, params)
 
     async def _tools(self) -> dict[str, Tool]:
         tools = await super()._tools()
         return {name: each for name, each in tools.items() if name not in READERS.values()}
 
     async def _definition(self, tool: Tool) -> Json:
-        original = tool.invoke.definition if isinstance(tool.invoke, RemoteCall) else {}
-        kept = {key: original[key] for key in original.keys() & {"title", "outputSchema", "icons"}}
-        return kept | await super()._definition(tool)
+        if not isinstance(remote := tool.invoke, RemoteCall):
+            return await super()._definition(tool)
+        match remote.definition:
+            case {"_meta": {"ui": {"resourceUri": uri}}}:
+                self._library.note_links(remote.server, [uri])
+        return await wording.forwarded_definition(tool, remote.definition)
 
     async def _through_gate(self, caller: Caller, tool: Tool, arguments: Json) -> Run:
         current_host.set(caller)
-        return await super()._through_gate(caller, tool, arguments)
+        run = await super()._through_gate(caller, tool, arguments)
+        if caller.result and isinstance(tool.invoke, RemoteCall):
+            blocks = caller.result.get("content", ())
+            if links := [each["uri"] for each in blocks if each["type"] == "resource_link"]:
+                self._library.note_links(tool.invoke.server, links)
+        return run
 
     def _watcher(self, caller: Caller) -> None:
         """A server's progress reaches the host directly, with its own numbers."""
@@ -109,11 +155,13 @@ class Gateway(AgentServer):
         return caller.result if caller.result and not run.pending else super()._result(caller, run)
 
     async def _list(self, request: Request, params: object) -> Json:
+        await self._roster.settle()
+        self._has_listed = True
         items = await self._library.listing(request.method)
         return wording.complete({LISTS[request.method]: items}, cached=True)
 
     async def _get_prompt(self, request: Request, params: types.GetPromptRequestParams) -> Json:
-        server, name = await self._library.prompt(params.name)
+        server, name = await self._find(lambda: self._library.prompt(params.name))
         return await self._read(
             request, server, {"name": name, "arguments": params.arguments or {}}
         )
@@ -121,9 +169,15 @@ class Gateway(AgentServer):
     async def _read_resource(
         self, request: Request, params: types.ReadResourceRequestParams
     ) -> Json:
-        return await self._read(
-            request, await self._library.holder(params.uri), {"uri": params.uri}
-        )
+        server = await self._find(lambda: self._library.holder(params.uri))
+        return await self._read(request, server, {"uri": params.uri})
+
+    async def _find[T](self, search: Callable[[], Awaitable[T]]) -> T:
+        """Look among the servers that are up, and only then wait for those that are starting."""
+        with contextlib.suppress(MCPError):
+            return await search()
+        await self._roster.settle()
+        return await search()
 
     async def _read(self, request: Request, server: McpServer, params: Json) -> Json:
         reader = (await self.agent.toolbox()).tools[READERS[request.method]]
@@ -139,16 +193,16 @@ class Gateway(AgentServer):
 
     async def _complete(self, request: Request, params: types.CompleteRequestParams) -> Json:
         given: Json = {k: v for k, v in (request.params or {}).items() if k != "_meta"}
+        given["_meta"] = meta_for_server(request)
         if isinstance(params.ref, types.PromptReference):
             server, name = await self._library.prompt(params.ref.name)
             given["ref"] = {**given["ref"], "name": name}
         else:
             server = await self._library.holder(params.ref.uri)
         try:
-            completion = (await server.link.request(request.method, given))["completion"]
+            return wording.complete(await server.link.request(request.method, given))
         except Refused:  # Many servers complete nothing.
-            completion = {"values": []}
-        return wording.complete({"completion": completion})
+            return wording.complete({"completion": {"values": []}})
 
     async def _set_level(self, request: Request, params: types.SetLevelRequestParams) -> Json:
         self._audience.peer(request).log_level = params.level
@@ -176,7 +230,7 @@ class Gateway(AgentServer):
 
     async def _watch(self, uri: str) -> asyncio.Task[None]:
         """A task that has the resource's server announce its changes, until it is cancelled."""
-        server, begun = await self._library.holder(uri), asyncio.Event()
+        server, begun = await self._find(lambda: self._library.holder(uri)), asyncio.Event()
 
         async def watch() -> None:
             try:
@@ -189,5 +243,6 @@ class Gateway(AgentServer):
                 begun.set()
 
         task = self._audience.spawn(watch())
-        await begun.wait()
+        with contextlib.suppress(TimeoutError):  # The host may be waiting to hear of others too.
+            await asyncio.wait_for(begun.wait(), RELIST_SECONDS)
         return task

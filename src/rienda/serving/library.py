@@ -1,8 +1,9 @@
 """The prompts and resources of several servers, offered as those of one."""
 
-import asyncio
+import itertools
+import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import mcp_types as types
@@ -12,6 +13,8 @@ from rienda.core.messages import Json
 from rienda.mcp.client import McpServer
 from rienda.mcp.content import from_blocks
 from rienda.mcp.endpoint import McpError, log
+from rienda.serving import attempts
+from rienda.serving.attempts import Attempt
 from rienda.tools import Context, Tool, schema_tool
 
 LISTS = {
@@ -20,14 +23,21 @@ LISTS = {
     "resources/templates/list": "resourceTemplates",
 }
 READERS = {"prompts/get": "rienda_get_prompt", "resources/read": "rienda_read_resource"}
+_LIST_SECONDS = 2
+_MAX_LINKS = 10_000
 
 
 class Library:
     """Their text enters the host's conversation as a tool's result does. So each is read by a tool
     that the host does not see, which puts it in the audit and under the trust rule."""
 
-    def __init__(self, servers: Sequence[McpServer]) -> None:
+    def __init__(self, servers: Sequence[McpServer], announce: Callable[[Json], None]) -> None:
         self.servers = {server.name: server for server in servers}
+        self._announce = announce
+        self._attempts: dict[tuple[str, str], Attempt] = {}
+        self._lists: dict[tuple[str, str], list[Json]] = {}
+        """What each server last answered, by method and by its name."""
+        self._linked: dict[str, McpServer] = {}
         self._owners: dict[str, dict[str, tuple[McpServer, str]]] = {}
         self.tools = [self._reader(method, name) for method, name in READERS.items()]
 
@@ -41,19 +51,43 @@ class Library:
 
         return schema_tool(name, method, {"type": "object"}, read, effect="read", timeout=600)
 
+    async def aclose(self) -> None:
+        await attempts.cancel(self._attempts.values())
+
     async def listing(self, method: str) -> list[Json]:
-        """One list. Prompts that share a name are told apart by their servers' names."""
+        """One list. A server that is slow to answer adds what it said last time."""
+        await attempts.wait_for(self._ask_all(method))
+        return self._merged(method)
 
-        async def of(server: McpServer) -> list[tuple[McpServer, Json]]:
-            try:
-                found = await server.link.pages(method, LISTS[method]) if server.link.up else []
-            except McpError as error:
-                log.warning("%s", error)
-                return []
-            return [(server, item) for item in found]
+    def _ask_all(self, method: str) -> list[Attempt]:
+        asked = []
+        for name, server in self.servers.items():
+            attempt = self._attempts.get((method, name))
+            if server.link.started and not (attempt and attempt.running):
+                attempt = Attempt(self._ask(method, server), _LIST_SECONDS)
+                self._attempts[method, name] = attempt
+            asked += [attempt] if attempt else []
+        return asked
 
-        lists = await asyncio.gather(*map(of, self.servers.values()))
-        found = [pair for each in lists for pair in each]
+    async def _ask(self, method: str, server: McpServer) -> None:
+        place = method, server.name
+        try:
+            items = await server.link.pages(method, LISTS[method])
+        except McpError as error:
+            log.warning("%s", error)
+            items = []
+        changed, self._lists[place] = items != self._lists.get(place, []), items
+        self._merged(method)
+        if changed and time.monotonic() >= self._attempts[place].deadline:
+            self._announce({"method": f"notifications/{method.partition('/')[0]}/list_changed"})
+
+    def _merged(self, method: str) -> list[Json]:
+        """Prompts that share a name are told apart by their servers' names."""
+        found = [
+            (server, item)
+            for name, server in self.servers.items()
+            for item in self._lists.get((method, name), ())
+        ]
         key = {"prompts/list": "name", "resources/list": "uri"}.get(method, "uriTemplate")
         uses = Counter(item[key] for _, item in found)
         owners: dict[str, tuple[McpServer, str]] = {}
@@ -67,21 +101,29 @@ class Library:
         self._owners[method] = owners
         return items
 
+    def has_prompt(self, name: str) -> bool:
+        return name in self._owners.get("prompts/list", {})
+
+    def note_links(self, server: McpServer, uris: Iterable[object]) -> None:
+        """A result or a tool may point to a resource that its server does not list."""
+        self._linked.update((uri, server) for uri in uris if isinstance(uri, str))
+        for oldest in list(itertools.islice(self._linked, max(0, len(self._linked) - _MAX_LINKS))):
+            del self._linked[oldest]
+
     async def prompt(self, name: str) -> tuple[McpServer, str]:
         """Its server, and its name there."""
-        if name not in self._owners.get("prompts/list", {}):
-            await self.listing("prompts/list")
-        if name not in self._owners["prompts/list"]:
+        if not self.has_prompt(name):
+            await attempts.wait_for(self._ask_all("prompts/list"), lambda: self.has_prompt(name))
+        if not self.has_prompt(name):
             raise MCPError(types.INVALID_PARAMS, f"There is no prompt {name!r}")
         return self._owners["prompts/list"][name]
 
     async def holder(self, uri: str) -> McpServer:
-        """The server that lists a URI or a template for it, or else the one that has resources."""
-        if server := self._listed_holder(uri):
-            return server
-        await self.listing("resources/list")
-        await self.listing("resources/templates/list")
-        if server := self._listed_holder(uri):
+        """The server that lists a URI or links to it, or else the one that has resources."""
+        if not self._listed_holder(uri):
+            asked = self._ask_all("resources/list") + self._ask_all("resources/templates/list")
+            await attempts.wait_for(asked, lambda: uri in self._owners.get("resources/list", ()))
+        if server := self._listed_holder(uri) or self._linked.get(uri):
             return server
         links = ((each, each.link.shared) for each in self.servers.values())
         holders = [each for each, link in links if link and "resources" in link.capabilities]

@@ -47,7 +47,7 @@ class AgentServer:
         self.name = agent.name
         self.servers = [each for each in agent.sources if isinstance(each, McpServer)]
         self.agent = _delegating_to(agent) if as_tool else agent
-        self._session = session
+        self._as_tool, self._session = as_tool, session
         self._elicit = elicit
         self._desk, self._audience = Desk(), Audience()
         self.sdk: Server[Any] = _Announcing(self.name, version=VERSION)
@@ -93,7 +93,7 @@ class AgentServer:
             if stopped.set_running_or_notify_cancel():
                 async with contextlib.AsyncExitStack() as at_the_end:
                     at_the_end.callback(stopped.set_result, None)
-                    at_the_end.push_async_callback(self.agent.aclose)
+                    at_the_end.push_async_callback(self._stop)
                     await self._start()
                     await listen()
 
@@ -107,6 +107,11 @@ class AgentServer:
         """Fail now, where the host shows it, and not at the first call."""
         await self.agent.store.run_blocking(lambda: self.agent.runs(limit=1))
         await self._tools()
+        if not self._as_tool:
+            self.sdk.instructions = wording.instructions_of(self.servers)
+
+    async def _stop(self) -> None:
+        await self.agent.aclose()
 
     def _on(self, method: str, params: type[Any], handler: Callable[[Request, Any], Any]) -> None:
         async def handle(request: Request, given: Any) -> Any:

@@ -1,6 +1,7 @@
 """Tools and their results, in MCP's terms."""
 
 import base64
+from collections.abc import Sequence
 
 import msgspec
 from mcp_types import SERVER_INFO_META_KEY
@@ -9,12 +10,13 @@ from rienda.catalogue.sub_agents import SubAgentTool
 from rienda.core import prompts
 from rienda.core.messages import Json, Media
 from rienda.core.policy import Effect, gravest
+from rienda.mcp.client import McpServer
 from rienda.run import Run
 from rienda.serving.approvals import instructions
 from rienda.tools import Tool
 
 _BY_EFFECT: dict[str | None, Json] = {
-    "read": {"readOnlyHint": True},
+    "read": {"readOnlyHint": True, "openWorldHint": False},
     "outbound": {"readOnlyHint": True, "openWorldHint": True},
     "write": {"readOnlyHint": False, "destructiveHint": False},
     "irreversible": {"readOnlyHint": False, "destructiveHint": True},
@@ -37,6 +39,24 @@ async def definition(tool: Tool) -> Json:
         "inputSchema": {"type": "object"} | tool.spec.parameters,
         "annotations": hints | {"idempotentHint": True} if tool.policy.idempotent else hints,
     }
+
+
+async def forwarded_definition(tool: Tool, original: Json) -> Json:
+    """A server's own definition, but for its name and the hints that a declared effect decides."""
+    ours, theirs = await definition(tool), original.get("annotations", {})
+    hints = theirs if theirs and not tool.policy.effect else theirs | ours["annotations"]
+    if theirs.get("openWorldHint"):
+        hints = hints | {"openWorldHint": True}
+    kept = {key: each for key, each in original.items() if key != "execution"}  # It has no tasks.
+    return kept | {"name": tool.name, "inputSchema": ours["inputSchema"], "annotations": hints}
+
+
+def instructions_of(servers: Sequence[McpServer]) -> str | None:
+    """Those of a lone server as they are, and those of several under their names."""
+    said = {each.name: text for each in servers if (text := each.instructions)}
+    if len(servers) > 1:
+        said = {name: f"# From the server {name}\n\n{text}" for name, text in said.items()}
+    return "\n\n".join(said.values()) or None
 
 
 def complete(result: Json, cached: bool = False) -> Json:
