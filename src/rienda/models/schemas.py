@@ -3,16 +3,14 @@
 from collections.abc import Callable, Collection
 from typing import Any
 
-from rienda.core.messages import Json
-from rienda.models.history import encode
+import msgspec
 
-_MAPS = ("properties", "$defs", "definitions", "patternProperties", "dependentSchemas")
+from rienda.core.messages import Json
+from rienda.models.schema_drafts import LISTS, MAPS, SINGLES, current, noted
+
+_MAPS = (*MAPS, "$defs")
 _UNIONS = ("anyOf", "oneOf", "allOf")
-_CHILDREN = (
-    *_UNIONS,
-    *("items", "prefixItems", "additionalProperties", "contains", "propertyNames"),
-    *("not", "if", "then", "else"),
-)
+_CHILDREN = (*LISTS, *SINGLES)
 _SHAPE = frozenset(
     ("type", "properties", "required", "additionalProperties", "items", "enum", "const", "anyOf")
 ) | {"$ref", "$defs", "title", "description"}
@@ -44,27 +42,18 @@ def _is(node: Json, kind: str) -> bool:
 
 
 def _fill(node: Json) -> Json:
-    node.pop("$schema", None)
-    if isinstance(node.get("items"), list):  # A tuple, as draft 7 spelt it.
-        node["prefixItems"] = node.pop("items")
     if _is(node, "array") and not isinstance(node.get("items"), dict):
         node["items"] = {}
     if isinstance(properties := node.get("properties"), dict):
         node["properties"] = {
             n: {} if p is True else p for n, p in properties.items() if p is not False
         }
-    if not isinstance(node.get("required", []), list):  # Draft 3 put a flag on the property.
-        del node["required"]
-    if isinstance(ref := node.get("$ref"), str) and ref.startswith("#/definitions/"):
-        node["$ref"] = ref.replace("definitions", "$defs", 1)
     return node
 
 
 def _rooted(schema: Json) -> Json:
     """The schema with its gaps filled, and with what its root refers to brought up to the root."""
-    root: Json = _rewrite(schema, _fill)
-    if isinstance(root.get("definitions"), dict):
-        root["$defs"] = root.pop("definitions") | root.get("$defs", {})
+    root: Json = _rewrite(current(schema), _fill)
     if target := _target(root, root):
         del root["$ref"]
         root = target | root
@@ -100,21 +89,14 @@ def parameters(schema: Json) -> Json:
             everything = (name for names in (root.get("required", []), *needs) for name in names)
             root["required"] = list(dict.fromkeys(everything))
         elif any(needs):
-            root = _noted(root, {f"{union} these are required": needs})
+            root = noted(root, {f"{union} these are required": needs})
     root = _without(root, ("not", "enum"))
     return root | {"type": "object", "properties": properties}
 
 
-def _noted(node: Json, lost: Json) -> Json:
-    if lost:
-        note = ", ".join(f"{key}: {encode(value).decode()}" for key, value in lost.items())
-        node["description"] = f"{node.get('description') or ''} ({note})".strip()
-    return node
-
-
 def _without(node: Json, keys: Collection[str]) -> Json:
     """Move keywords into the description, where the model still reads them."""
-    return _noted(node, {key: node.pop(key) for key in list(node) if key in keys})
+    return noted(node, {key: node.pop(key) for key in list(node) if key in keys})
 
 
 def for_grammar(schema: Json) -> Json:
@@ -142,7 +124,7 @@ def inlined(schema: Json) -> Json:
             allowance -= 1
             if target is None or ref in inside or len(inside) > _DEEPEST_INLINED or allowance < 0:
                 kind = {"type": target["type"]} if target and "type" in target else {}
-                return _noted(kind | each, {"same shape as": ref.rpartition("/")[2]})
+                return noted(kind | each, {"same shape as": ref.rpartition("/")[2]})
             return {**expand(target, (*inside, ref)), **each}
 
         return _rewrite(node, replace)
@@ -161,13 +143,22 @@ def shape(schema: Json, keep: Collection[str] = ()) -> Json:
             node = node.pop("allOf")[0] | node
         if "const" in node:
             node["enum"] = [node.pop("const")]
-        node.pop("discriminator", None)
+        # These two speak only of what the keyword before them leaves over.
+        if "prefixItems" in node and "prefixItems" not in keep:
+            node["items"] = {}
+        if "patternProperties" in node:
+            node["additionalProperties"] = True
         if "$ref" in node:
             return {key: node[key] for key in ("$ref", "$defs") if key in node}
         return _without(node, [key for key in node if key not in _SHAPE and key not in keep])
 
     relaxed: Json = _rewrite(_rooted(schema), relax)
     return relaxed
+
+
+def in_words(schema: Json) -> Json:
+    """A tool's schema as a mere description of any object, which no provider can object to."""
+    return noted({"type": "object", "properties": {}}, {"JSON Schema": schema})
 
 
 def closed(schema: Json, *, require_all: bool, recursion: bool) -> Json | None:
@@ -208,7 +199,9 @@ def _recursive(root: Json) -> bool:
 
 def hardest(schemas: dict[str, Json]) -> str:
     """The name of the schema that is likeliest to have broken a grammar."""
-    return max(
-        schemas,
-        key=lambda n: (for_grammar(schemas[n]) != _rooted(schemas[n]), len(encode(schemas[n]))),
-    )
+
+    def difficulty(name: str) -> tuple[bool, int]:
+        schema = schemas[name]
+        return for_grammar(schema) != _rooted(schema), len(msgspec.json.encode(schema))
+
+    return max(schemas, key=difficulty)
