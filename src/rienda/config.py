@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from rienda import models
 from rienda.catalogue.offer import Offers
-from rienda.catalogue.skills import Skill, load_skills
+from rienda.catalogue.skills import Skill
 from rienda.catalogue.sub_agents import sub_agent_tool
 from rienda.catalogue.toolbox import Toolbox, permit
 from rienda.core.case import Rule
@@ -201,7 +201,16 @@ class AgentConfig:
 
     @cached_property
     def _skills(self) -> dict[str, Skill]:
+        from rienda.catalogue.skill_loading import load_skills
+
         return load_skills(self.skills)
+
+    def _skills_beside(self, tools: Sequence[Tool]) -> dict[str, Skill]:
+        if not self.skills:
+            return {}
+        from rienda.catalogue.skill_loading import usable
+
+        return usable(self._skills, [tool.name for tool in tools])
 
     @property
     def _started(self) -> bool:
@@ -229,9 +238,8 @@ class AgentConfig:
         known, toolbox = vars(self).get("_latest", (None, None))
         if known is None or any(old is not new for old, new in zip(known, lists, strict=True)):
             own = [each for each in self.sources if isinstance(each, Tool)]
-            toolbox = Toolbox(
-                permit(own, lists, self.permissions), self._skills, self.tool_search == "meaning"
-            )
+            tools = permit(own, lists, self.permissions)
+            toolbox = Toolbox(tools, self._skills_beside(tools), self.tool_search == "meaning")
             if all(lists):
                 for route in self.routes:
                     toolbox.require(route.tool, "a route")

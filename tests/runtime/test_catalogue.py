@@ -1,4 +1,4 @@
-"""Large catalogues: tools found by search and called by name, and Agent Skills."""
+"""Large catalogues: tools found by search and called by name."""
 
 import json
 import re
@@ -10,12 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from runtime.bank import Bank, results, statuses, told
 
-from rienda import Agent, Deny, Plan, Step, schema_tool
+from rienda import Deny, Plan, Step, schema_tool
 from rienda.catalogue.search import Index
-from rienda.catalogue.skills import load_skills
 from rienda.core.messages import ToolSpec
-from rienda.errors import ConfigError
-from rienda.testing import ScriptedModel, call
+from rienda.testing import call
 
 FILLER = [
     schema_tool(f"gauge_{n}", "Samples a sensor. " * 30, {"type": "object"}, lambda _: 0)
@@ -171,109 +169,3 @@ def test_real_tools_are_found_and_the_first_request_is_a_tenth(shared_data, caps
     report = capsys.readouterr().out
     assert int(re.search(r"tuning: top-5 (\d+)/130", report)[1]) >= 100
     assert int(re.search(r"(\d+)x smaller", report)[1]) >= 10
-
-
-SKILL = "---\nname: refunds\ndescription: How to refund a customer.\n---\nCheck the receipt.\n"
-
-
-def write(folder, text=SKILL, name="SKILL.md"):
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / name).write_bytes(text.encode())
-    return folder
-
-
-def with_skills(folder, *turns):
-    return Agent(ScriptedModel(*turns), skills=[folder])
-
-
-def test_a_skill_is_described_first_and_read_on_demand(tmp_path):
-    write(write(tmp_path / "refunds") / "forms", "Form 7", "eu.md")
-    reads = [call("read_skill", name="refunds", file=file) for file in ("", "forms/eu.md")]
-    agent = with_skills(tmp_path, *reads, "Done.")
-    agent.run_sync("Refund Ana")
-    first, *_, last = agent.llm.requests
-    assert "- refunds: How to refund a customer." in first.instructions
-    assert "receipt" not in first.instructions
-    body, form = (each.text for each in results(last))
-    assert (body.splitlines()[0], form) == ("Check the receipt.", "Form 7")
-    assert "forms/eu.md" in body
-
-
-@pytest.mark.parametrize("file", ["../private.txt", "{root}/private.txt", ".env", "link.txt"])
-def test_a_skill_gives_no_file_that_is_hidden_or_outside_it(tmp_path, file):
-    folder = write(write(tmp_path / "refunds"), "hush", ".env")
-    write(tmp_path, "hush", "private.txt")
-    if file == "link.txt":
-        try:
-            (folder / file).symlink_to(tmp_path / "private.txt")
-        except OSError:
-            pytest.skip("this account cannot make symbolic links")
-    read = call("read_skill", name="refunds", file=file.format(root=tmp_path))
-    agent = with_skills(folder, read, "No.")
-    assert statuses(agent.run_sync("Read it")) == ["refused"]
-    assert "hush" not in told(agent)
-
-
-def test_many_skills_are_found_by_search(tmp_path):
-    write(tmp_path / "refunds")
-    for number in range(40):
-        write(tmp_path / f"s{number}", f"---\ndescription: {'Prunes roses. ' * 20}\n---\n")
-    agent = with_skills(tmp_path, call("find_tools", query="refunding"), "Done.")
-    agent.run_sync("Refund Ana")
-    assert "roses" not in agent.llm.requests[0].instructions
-    assert [each["skill"] for each in json.loads(told(agent))] == ["refunds"]
-
-
-def test_a_skill_md_inside_a_skill_is_one_of_its_files(tmp_path):
-    write(write(tmp_path) / "template", "Fill this in.")
-    assert load_skills([tmp_path])["refunds"].read("template/SKILL.md") == "Fill this in."
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "\ufeff" + SKILL.replace("\n", "\r\n"),
-        "\n\n" + SKILL.replace("---\n", "--- \n"),
-        SKILL.replace(": ", ":\N{NO-BREAK SPACE}"),
-        SKILL.replace("name:", "Name:").replace("description:", "Description:"),
-        SKILL.replace("How to ", "How to\n    "),
-        SKILL.replace("How to ", "|\n  How to\n  "),
-        SKILL.replace("How to refund a customer.", '"How to refund a customer."'),
-        SKILL.replace("name: refunds", "name: refunds\nmetadata:\n  version: 1.0"),
-    ],
-)
-def test_a_skill_as_people_save_it(tmp_path, text):
-    (skill,) = load_skills([write(tmp_path, text, "Skill.md")]).values()
-    assert (skill.name, skill.description) == ("refunds", "How to refund a customer.")
-    assert skill.body == "Check the receipt."
-
-
-@given(st.from_regex(r"[a-z\[{*`@][a-z:#'\"\]]*( [a-z:#'\"-]+)*", fullmatch=True))
-def test_an_unquoted_description_is_kept_whole(tmp_path_factory, description):
-    folder = write(tmp_path_factory.mktemp("skill"), f"---\ndescription: {description}\n---")
-    assert load_skills([folder])[folder.name].description == description
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        ("Check the receipt.", "must open with a description"),
-        ("---\nname: refunds\n---\n", "must open with a description"),
-        ("---\nname: [\ndescription: x\n---\n", "cannot read"),
-    ],
-)
-def test_a_faulty_skill_is_named_with_its_fault(tmp_path, text, cause):
-    with pytest.raises(ConfigError, match=cause) as error:
-        with_skills(write(tmp_path, text))
-    assert "SKILL.md" in str(error.value)
-
-
-def test_faulty_folders_are_refused(tmp_path):
-    with pytest.raises(ConfigError, match="there is no SKILL"):
-        with_skills(tmp_path / "missing")
-    with pytest.raises(ConfigError, match="a list of folders"):
-        Agent(ScriptedModel(), skills=tmp_path)
-    write(tmp_path / "one")
-    write(tmp_path / "two")
-    with pytest.raises(ConfigError, match="two skills are named 'refunds'"):
-        with_skills(tmp_path)
