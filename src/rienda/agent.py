@@ -19,6 +19,7 @@ from rienda.core.plan import Plan
 from rienda.core.validation import validated
 from rienda.desk import Desk
 from rienda.errors import ConfigError, Conflict, NotFound
+from rienda.gate.event_loops import has_ended_by_cancelling
 from rienda.gate.ownership import Watcher
 from rienda.journal import Journal, locate, open_journal
 from rienda.journal.folding import load_state
@@ -257,7 +258,13 @@ class Agent(AgentConfig, Desk):
             deps=options.get("deps") is not None,
             review_every=max(0, every),
         )
-        return await store.run_blocking(start.task, store, self, toolbox, run, started, plan)
+        begin = functools.partial(start.task, store, self, toolbox, run, started, plan)
+        try:
+            return await store.run_blocking(begin)
+        except Conflict:
+            if not await has_ended_by_cancelling(store, started.conversation):
+                raise
+        return await store.run_blocking(begin)
 
     def _root_of(self, run_id: str) -> str:
         """The top-level run that an id belongs to, which must be this agent's."""

@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from rienda.core import shown
+from rienda.core.arguments import decode_json
 from rienda.core.calls import CallState, Outcome, Phase
 from rienda.core.events import Entry, Origin, Status, Verdict
 from rienda.core.messages import Json, Media, Usage
@@ -169,7 +170,7 @@ class Run:
     @property
     def output(self) -> Any:
         """The answer: text, or an instance of the type given as `output`, which is never masked."""
-        return (self._parse or msgspec.json.decode)(self._answer) if self._typed else self.text
+        return (self._parse or decode_json)(self._answer) if self._typed else self.text
 
     @property
     def warnings(self) -> list[str]:

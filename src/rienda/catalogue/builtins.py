@@ -132,6 +132,8 @@ _MARK = {"type": "string", "enum": ["done", "failed", "dropped"]}
 def update_plan(run: BuiltinContext, given: Json) -> BuiltinResult:
     """Mark a step of the accepted plan, by its number."""
     accepted, number = run.state.gate.plan, int(given["step"])
+    if accepted is None and run.state.follows_open_plan:
+        return BuiltinResult(Returned("That plan has ended, and needs no marking. Carry on."))
     if accepted is None or not 1 <= number <= len(accepted.progress):
         raise ToolError("no accepted plan has a step of that number")
     left = [

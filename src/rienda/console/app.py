@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import contextvars
 import logging
+import mimetypes
 from collections.abc import AsyncIterator, Collection, Sequence
 from importlib.metadata import version
 
@@ -117,6 +118,8 @@ class Console:
         app.include_router(api.router)
         app.include_router(pages.router, include_in_schema=False)
         app.include_router(forms.router, include_in_schema=False)
+        mimetypes.add_type("text/javascript", ".js")  # Windows' registry may call it plain text.
+        mimetypes.add_type("text/css", ".css")
         app.mount("/static", StaticFiles(packages=[("rienda.console", "static")]))
         return app
 

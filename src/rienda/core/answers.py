@@ -1,6 +1,5 @@
 """Whether a model's answer ends the run, or goes back to be repaired."""
 
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -8,16 +7,26 @@ import msgspec
 
 from rienda.core import events as e
 from rienda.core import prompts
+from rienda.core.answer_text import answer_as_json
+from rienda.core.arguments import MAX_DEPTH, decode_json, too_deep
+from rienda.core.messages import Json
 from rienda.core.policy import Limits
 from rienda.core.state import State
 from rienda.errors import InvalidArguments
 from rienda.text import storable
 
-_FENCED = re.compile(r"\s*```\w*\s*(.*?)\s*```\s*", re.DOTALL)
 
-
-def unfenced(text: str) -> str:
-    return found[1] if (found := _FENCED.fullmatch(text)) else text
+def accepted_json(text: str, schema: Json, validate: Callable[[str], Any]) -> str:
+    """The JSON that a typed answer means. Raises `InvalidArguments` if that does not fit."""
+    answer = answer_as_json(text, schema)
+    try:
+        value = decode_json(answer)
+    except (ValueError, RecursionError) as error:
+        raise InvalidArguments(str(error)) from None
+    if too_deep(value):
+        raise InvalidArguments(f"it is nested more than {MAX_DEPTH} levels deep")
+    validate(answer)
+    return answer
 
 
 def check_answer(
@@ -26,13 +35,11 @@ def check_answer(
     """`validate` raises `InvalidArguments` for JSON that does not fit the run's output type."""
     answer, reason = state.answer or "", ""
     if (schema := state.started.output_schema) is not None:
-        answer = unfenced(answer)
         try:
-            msgspec.json.decode(answer)
-            validate(answer)
-        except (InvalidArguments, msgspec.DecodeError, RecursionError) as error:
+            answer = accepted_json(answer, schema, validate)
+        except InvalidArguments as error:
             faults = storable(str(error))
-            untrusted = isinstance(error, InvalidArguments) and error.from_user_code
+            untrusted = error.from_user_code
             if state.errors + 1 >= limits.errors:
                 # A parent's model reads this reason, with nothing to mark it.
                 faults = (

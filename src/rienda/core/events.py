@@ -58,6 +58,8 @@ class RunStarted(Event, frozen=True):
     """The run whose effects this one reverses."""
     drops_unread: bool = False
     """Messages that the last turn's model never read are not passed on to this one."""
+    tells_of_plan: bool = False
+    """If the last turn left steps of a plan open, this one's model is told that it has ended."""
     modelless: bool = False
     direct_call_key: Private[str] = field(default="", name="ticket")
     """Identifies a direct call, so that its caller's repeat finds this run."""

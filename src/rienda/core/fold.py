@@ -52,6 +52,9 @@ def must_sync(state: State, event: e.Event) -> bool:
 def _started(state: State, event: e.RunStarted) -> None:
     history = state.history
     state.started, state.started_at = event, state.at
+    if event.tells_of_plan and (plan := state.gate.plan) and plan.open_steps:
+        history.news.append(prompts.PLAN_ENDED.format(checklist=plan.checklist()))
+        state.follows_open_plan = True
     state.gate = opening_state(state.id, event, state.gate)
     state.words = [event.task]
     if event.drops_unread:

@@ -37,6 +37,8 @@ class Returned(Struct, frozen=True):
     """Set for the runtime's own words, and for a stored result that is read again."""
     revealed: str = ""
     secret_texts: tuple[str, ...] = ()
+    left_out: str = ""
+    """A part that could not be converted. The text has a notice in its place."""
 
 
 def event_for(
@@ -93,6 +95,9 @@ def _raised(call: CallState, policy: Policy, error: BaseException) -> e.CallFini
 
 def _returned(call: CallState, policy: Policy, result: Returned) -> e.CallFinished:
     """An error result is most often an exception in another process, and is trusted no more."""
+    if result.left_out and call.is_read:  # An effect has happened, so the rest of it is kept.
+        text = f"Failed: the tool returned {result.left_out}. Its author must convert that."
+        return e.CallFinished(call.call.id, text, "failed", trusted=False)
     trusted = result.trusted
     if trusted is None:
         trusted = (policy.trusted_output and not result.error) or not result.has_text

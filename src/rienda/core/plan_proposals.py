@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from rienda.core.answers import unfenced
+from rienda.core.answer_text import json_within
 from rienda.core.arguments import MAX_DEPTH, too_deep
 from rienda.core.events import PlanFaulted, PlanProposed
 from rienda.core.messages import Json, Usage
@@ -100,7 +100,7 @@ def faulted(
 ) -> PlanFaulted:
     """The event for a planner's reply that cannot be used. It may still name secrets."""
     try:
-        secrets = secrets_in_plan(msgspec.json.decode(unfenced(text)), tools)
+        secrets = secrets_in_plan(msgspec.json.decode(json_within(text)), tools)
     except msgspec.DecodeError, RecursionError:
         secrets = ()
     return PlanFaulted(text, storable(str(error)), usage, secrets)

@@ -49,6 +49,8 @@ class State:
         """How the run must end as soon as it can."""
         self.ended: RunEnded | None = None
         self.reopened = False
+        self.follows_open_plan = False
+        """The turn before it ended with steps of its plan still open."""
         self.pending: dict[str, Pending] = {}
 
         self.steps = 0

@@ -12,6 +12,7 @@ from rienda.core import fold
 from rienda.core.inheritance import secrets_handed_up
 from rienda.core.state import State
 from rienda.errors import Conflict, JournalError, RiendaError, described
+from rienda.gate import event_loops
 from rienda.journal import family, group_commit
 from rienda.journal.log import RunLog
 from rienda.text import storable
@@ -71,7 +72,10 @@ class RunOwner:
         journal, loop = self.journal, asyncio.get_running_loop()
         name = self._name = await journal.run_blocking(journal.acquire_lease)
         stop = journal.watch(self.state.id, lambda _, seq: self._grew(seq, loop))
-        released = False
+        hold = event_loops.Hold(
+            journal, self.state.id, name, self._hands_over, asyncio.current_task()
+        )
+        unregister, released = event_loops.register(hold, loop), False
         try:
             try:
                 if self.log.number or store_at_once or self._parent:
@@ -97,6 +101,7 @@ class RunOwner:
         finally:
             self._task = None
             stop()
+            unregister()
             journal.release_lease(name, released)
             if released and self.state.ended and self.state.status != "done":
                 await self._end_sub_agents()
@@ -199,6 +204,8 @@ class RunOwner:
                 taken = isinstance(event, e.Claimed) and event.driver != self._name
                 if (taken or isinstance(event, e.CancelAsked)) and not loop.is_closed():
                     loop.call_soon_threadsafe(self._heard, entry.seq)
+                    if not taken and entry.seq > self._claimed_at:
+                        event_loops.abandon_stopped(loop, self.state.id)
 
     def _heard(self, seq: int) -> None:
         if seq > self._claimed_at:  # A slow report may be of what preceded this owner's claim.

@@ -16,12 +16,15 @@ from rienda.core.calls import CallState
 from rienda.core.case import Authority, Case, Ledger
 from rienda.core.state import State
 from rienda.core.validation import requested
+from rienda.errors import OutcomeUnknown, described
 from rienda.gate.ownership import RunOwner
 from rienda.journal import family
 from rienda.journal.log import RunLog
 from rienda.run import Run
 from rienda.tools import Tool
 from rienda.tools.results import as_returned
+
+type Outcome = outcomes.Returned | BaseException
 
 
 class StartedCall(Struct):
@@ -110,9 +113,9 @@ class RunGate:
 
         With `defer`, a read's result shares the next commit.
         """
-        events = [self._event_for(self.state, started, outcome)]
-        if isinstance(outcome, BuiltinResult) and outcome.event:
-            events.append(outcome.event)
+        also = [outcome.event] if isinstance(outcome, BuiltinResult) and outcome.event else []
+        outcome = _converted(started, outcome)
+        events = [self._event_for(self.state, started, outcome), *also]
         try:
             await self.record_events(started, events, defer=defer)
         finally:  # The takeover that refused the write may also have interrupted it.
@@ -134,6 +137,7 @@ class RunGate:
 
     def record_late(self, started: StartedCall, outcome: Any) -> None:
         """Store an effect's outcome after its timeout or its run's end. It blocks."""
+        outcome = _converted(started, outcome)
 
         def events(state: State) -> list[e.Event]:
             event = self._event_for(state, started, outcome)
@@ -198,10 +202,19 @@ class RunGate:
         if self.owner.holds and call.phase == "running" and not call.is_read and first_attempt:
             self.owner.log.stage(e.CallFinished(name, prompts.CANCELLED, "refused", trusted=True))
 
-    def _event_for(self, state: State, started: StartedCall, outcome: Any) -> e.Event:
-        if isinstance(outcome, BuiltinResult):
-            outcome = outcome.returned
-        elif not isinstance(outcome, BaseException):
-            outcome = as_returned(outcome, for_undo=started.tool.undo is not None)
+    def _event_for(self, state: State, started: StartedCall, outcome: Outcome) -> e.Event:
         call, secrets = state.history.calls[started.call.call.id], state.gate.secrets
         return outcomes.event_for(call, started.tool.policy, outcome, secrets, self.result_chars)
+
+
+def _converted(started: StartedCall, outcome: Any) -> Outcome:
+    if isinstance(outcome, BuiltinResult):
+        return outcome.returned
+    if isinstance(outcome, BaseException):
+        return outcome
+    try:
+        return as_returned(outcome, for_undo=started.tool.undo is not None)
+    except Exception as error:  # The function has returned, so not even a ToolError is a refusal.
+        if started.call.is_read or isinstance(error, OutcomeUnknown):
+            return error
+        return OutcomeUnknown(f"its result raised {described(error)}")

@@ -55,7 +55,7 @@ def cancel(journal: Journal, run: str, by: str, *, itself: bool = True) -> None:
     """
 
     def ask(state: State) -> Iterator[e.Event]:
-        if not state.ended:
+        if not state.ended and (by or not (state.ending and state.ending.final)):
             yield e.CancelAsked(by)
 
     def is_driven(state: State) -> bool:
@@ -73,7 +73,7 @@ def cancel(journal: Journal, run: str, by: str, *, itself: bool = True) -> None:
 
     def end(state: State) -> Iterator[e.Event]:
         if not state.ended and not (left_to_drivers and is_driven(state)):
-            yield fold.cancelled(by)
+            yield state.ending or fold.cancelled(by)
 
     for each in reversed(asked):
         each.update(end)

@@ -8,7 +8,7 @@ from rienda.catalogue.sub_agents import SubAgentTool
 from rienda.config import AgentConfig
 from rienda.core import events as e
 from rienda.core import fold, gate, steps
-from rienda.core.answers import unfenced
+from rienda.core.answers import accepted_json
 from rienda.core.calls import spelled
 from rienda.core.case import EarlierCalls
 from rienda.core.secrets import masked, redacted
@@ -162,7 +162,9 @@ def _other_steps(
             return ("the model was asked", f"the run stops: {why}") if why else None
         case e.RunEnded(status="done") if config.output_type and state.started.output_schema:
             try:
-                config.output_type.parse(unfenced(state.answer or ""))
+                accepted_json(
+                    state.answer or "", state.started.output_schema, config.output_type.parse
+                )
             except InvalidArguments as error:
                 return "the answer was accepted", f"it is sent back: {error}"
     return None

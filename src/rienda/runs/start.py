@@ -110,7 +110,9 @@ def _next_turn(journal: Journal, started: e.RunStarted) -> e.RunStarted:
         # The rest of the gate state comes with the history, and so need not be recorded.
         started = recorded(started, inherit(GateState(), "turn", unseen))
     after = (last.id, journal.last_seq(last))
-    return replace(started, turn=(last.turn or 0) + 1, after=after, drops_unread=True)
+    return replace(
+        started, turn=(last.turn or 0) + 1, after=after, drops_unread=True, tells_of_plan=True
+    )
 
 
 def sub_agent(

@@ -103,11 +103,12 @@ class Link:
                 task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
             )
             service = client.workflow_service
-            return bool((await service.describe_task_queue(request, timeout=_PATIENCE)).pollers)
+            queue = await service.describe_task_queue(request, retry=True, timeout=_PATIENCE)
+            return bool(queue.pollers)
 
     async def check(self) -> None:
-        async with self.client() as client:
-            await client.service_client.check_health(retry=True, timeout=_PATIENCE)
+        """Temporal Cloud does not let an API key use the health service, so this asks another."""
+        await self.served()
 
     async def start(self, run: str, *, wake: bool) -> None:
         """See that a run has a workflow and, with `wake`, that one which sleeps looks at it."""

@@ -13,9 +13,10 @@ from rienda.core.declarations import check_table
 from rienda.core.messages import Example, Json, ToolSpec
 from rienda.core.policy import Declarations, Policy
 from rienda.core.signatures import signature_of
+from rienda.core.slips import Tidy
 from rienda.errors import ConfigError, nearest
-from rienda.tools.arguments import Tidy
 from rienda.tools.base import Context, Tool
+from rienda.tools.docstrings import read_docstring
 from rienda.tools.invoke import Invoker
 
 Function = Callable[..., Any]
@@ -51,12 +52,14 @@ def tool(
 
         if not callable(function):
             raise ConfigError(f"a tool must be a function, not {function!r}")
-        inner = function.func if isinstance(function, functools.partial) else function
+        layers = _layers(function)
+        inner = layers[-1]
         if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
-            raise ConfigError(f"{inner.__name__} is a generator, whose body would never run")
-        title = name or getattr(inner, "__name__", type(inner).__name__)
-        summary, notes = _read_docstring(inspect.getdoc(inner) or "")
-        parameters, context_name = _parameters(function, inner, title)
+            raise ConfigError(f"{inner.__name__} is a generator: return its result instead")
+        names = (getattr(each, "__name__", "") for each in layers)
+        title = name or next(filter(None, names), type(inner).__name__)
+        parameters, context_name = _parameters(layers, title)
+        summary, notes = read_docstring(_docstring(layers), signature_of(inner).parameters)
         signature = Signature(title, parameters, notes)
         tidy = Tidy(signature.schema)
 
@@ -96,21 +99,28 @@ def _undo_for(name: str, schema: Json, undo: Function | None) -> Tool | None:
     return undo
 
 
-def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
-    """The description, and what it says of each parameter."""
-    if "\n" not in text:
-        return text, {}
-    import docstring_parser
-
-    parsed = docstring_parser.parse(text)
-    notes = {each.arg_name: each.description or "" for each in parsed.params}
-    return (parsed.description or "").strip(), notes
+def _layers(function: Function) -> list[Function]:
+    """The function, after any partials around it."""
+    inside = _layers(function.func) if isinstance(function, functools.partial) else []
+    return [function, *inside]
 
 
-def _parameters(
-    function: Function, inner: Function, name: str
-) -> tuple[list[inspect.Parameter], str]:
+def _docstring(layers: list[Function]) -> str:
+    *partials, inner = layers
+    if own := next(filter(None, (vars(each).get("__doc__") for each in partials)), None):
+        return inspect.cleandoc(own)
+    texts = [inspect.getdoc(inner)]
+    if inspect.isfunction(call := type(inner).__call__):
+        texts.append(inspect.cleandoc(call.__doc__ or ""))
+    return "\n\n".join(filter(None, texts))
+
+
+def _parameters(layers: list[Function], name: str) -> tuple[list[inspect.Parameter], str]:
     """The parameters that a model fills in, with their hints resolved, and the context's name."""
+    function = inner = layers[-1]
+    for layer in reversed(layers):  # Made anew, since `update_wrapper` hides what is bound.
+        if isinstance(layer, functools.partial):
+            function = functools.partial(function, *layer.args, **layer.keywords)
     annotated = inner if inspect.isroutine(inner) else type(inner).__call__
     hints = typing.get_type_hints(annotated, include_extras=True, format=Format.FORWARDREF)
     bound = function.keywords if isinstance(function, functools.partial) else {}

@@ -11,8 +11,8 @@ from rienda.core.declarations import check_table
 from rienda.core.messages import Example, Json, ToolSpec
 from rienda.core.policy import Declarations, Policy
 from rienda.core.signatures import signature_of
+from rienda.core.slips import Tidy
 from rienda.errors import InvalidArguments
-from rienda.tools.arguments import Tidy
 from rienda.tools.base import Context, Tool
 from rienda.tools.invoke import Invoker
 

@@ -1,19 +1,23 @@
 """A function's parameters as a JSON Schema, and the validation of its arguments."""
 
 import inspect
-import math
 from collections.abc import Sequence
-from decimal import Decimal
 from typing import Annotated, Any
 
-import msgspec
 import pydantic
-import pydantic_core
 
 from rienda.core.messages import Json
-from rienda.errors import ConfigError, InvalidArguments
+from rienda.errors import ConfigError
+from rienda.tools.docstrings import describe
 from rienda.tools.secret_paths import secret_paths
-from rienda.tools.typed import SchemaForModels, faults
+from rienda.tools.typed import SchemaForModels, revealed, validated
+
+
+class _SchemaOfArguments(SchemaForModels):
+    def generator_schema(self, schema: Any) -> Json:
+        raise pydantic.PydanticUserError(
+            "an Iterable can be read only once, and the gate reads it first: use a list", code=None
+        )
 
 
 class Signature:
@@ -32,15 +36,14 @@ class Signature:
         try:
             strict = pydantic.ConfigDict(extra="forbid")
             self._model = pydantic.create_model(name, __config__=strict, **fields)
-            self.schema: Json = self._model.model_json_schema(schema_generator=SchemaForModels)
+            self.schema: Json = self._model.model_json_schema(schema_generator=_SchemaOfArguments)
         except pydantic.PydanticUserError as error:
             cause = error.message.partition(". ")[0]
             raise ConfigError(f"a parameter of {name} has no JSON form: {cause}") from None
         del self.schema["title"]
         properties = self.schema["properties"]
-        for key, note in notes.items():
-            if note and key in properties:
-                properties[key].setdefault("description", note)
+        for key in notes.keys() & properties.keys():
+            describe(properties[key], notes[key])
         self.secrets = [path for field in self._names for path in self._secrets_in(field)]
 
     def _secrets_in(self, field: str) -> list[str]:
@@ -53,35 +56,9 @@ class Signature:
         return paths if paths == secret_paths(plain["properties"][field], plain, name) else [name]
 
     def parse(self, arguments: Json) -> tuple[dict[str, Any], Json]:
-        text = msgspec.json.encode(arguments)
-        try:
-            found = vars(self._model.model_validate_json(text))
-        except pydantic.ValidationError as error:
-            raise faults(error, text, self._model.__pydantic_core_schema__) from None
+        model = self._model
+        found = vars(
+            validated(arguments, model.__pydantic_validator__, model.__pydantic_core_schema__)
+        )
         values = {name: found[field] for field, name in self._names.items()}
-        return values, {name: _revealed(value) for name, value in values.items()}
-
-
-def _revealed(value: Any) -> Any:
-    """The JSON of a validated value, whole: no serializer or secret type may hide part of it."""
-    if isinstance(value, float) and not math.isfinite(value):
-        raise InvalidArguments(f"a number must be finite, not {value}")
-    if value is None or type(value) in (str, int, float, bool):
-        return value
-    if isinstance(value, Decimal) and value.is_finite() and abs(value.adjusted()) < 100:
-        digits = f"{value:f}"  # One spelling for each number, so that equal calls look equal.
-        return digits.rstrip("0").rstrip(".") if "." in digits else digits
-    if hasattr(value, "get_secret_value"):
-        return _revealed(value.get_secret_value())
-    if hasattr(value, "__pydantic_fields_set__"):
-        fields = type(value).model_fields
-        return {(k in fields and fields[k].alias) or k: _revealed(v) for k, v in value}
-    if isinstance(value, list | tuple):
-        return [_revealed(each) for each in value]
-    if isinstance(value, set | frozenset):
-        return sorted((_revealed(each) for each in value), key=repr)
-    if isinstance(value, dict):
-        return {str(_revealed(key)): _revealed(each) for key, each in value.items()}
-    if names := getattr(value, "__dataclass_fields__", None):
-        return {name: _revealed(getattr(value, name)) for name in names}
-    return pydantic_core.to_jsonable_python(value, fallback=repr)
+        return values, {name: revealed(value) for name, value in values.items()}

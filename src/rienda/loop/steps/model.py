@@ -12,7 +12,8 @@ from rienda.catalogue.offer import Offer, Offers
 from rienda.config import AgentConfig
 from rienda.core import events as e
 from rienda.core import prompts, steps
-from rienda.core.answers import check_answer, unfenced
+from rienda.core.answer_text import json_within
+from rienda.core.answers import check_answer
 from rienda.core.fold import MAX_OVERFLOWS
 from rienda.core.messages import Call, Message, ToolSpec, Usage, User
 from rienda.core.plan import Plan
@@ -89,7 +90,8 @@ class ModelStep:
                 )
                 for n, c in enumerate(reply.calls)
             )
-            text, usage, wasted = storable(reply.text), reply.usage, reply.wasted
+            said = f"{reply.text}\n\n{reply.refusal}".strip() if reply.refusal else reply.text
+            text, usage, wasted = storable(said), reply.usage, reply.wasted
             owner.log.stage(
                 e.Replied(text, calls, reply.stop, usage, wasted, reply.native, reply.model)
             )
@@ -118,7 +120,7 @@ class ModelStep:
         if reply := await self._ask(request, size // 4):
             usage, text = reply.usage + reply.wasted, storable(reply.text)
             try:
-                plan = msgspec.json.decode(unfenced(text), type=Plan)
+                plan = msgspec.json.decode(json_within(text), type=Plan)
                 event = proposal(plan, toolbox.tools, state, "planner")
             except (msgspec.DecodeError, ConfigError, RecursionError) as error:
                 await owner.write(faulted(text, error, usage, toolbox.tools))

@@ -28,7 +28,7 @@ class LocalModel(Model):
     def __init__(self, name: str = "", **settings: Any) -> None:
         self.name = f"local:{name}" if name else "local"
         self._source = name or DEFAULT
-        self._settings = parse(Settings, settings, self.name)  # type: ignore[type-var]
+        self._settings = parse(Settings, settings, self.name)
         self.window = self._settings.window or (None if name else _DEFAULT_WINDOW)
         self.small = self._settings.small
 

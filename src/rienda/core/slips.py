@@ -1,4 +1,4 @@
-"""Forgiving the slips in a model's arguments that have only one reading."""
+"""Forgiving the slips in a model's arguments and answers that have only one reading."""
 
 from typing import Any
 
@@ -8,19 +8,25 @@ from rienda.core.messages import Json
 _ALL_TYPES = frozenset(("string", "number", "integer", "boolean", "null", "object", "array"))
 
 
-def _types(schema: Any, root: Json, seen: tuple[str, ...] = ()) -> frozenset[str]:
+def resolved(schema: Any, root: Json) -> Json:
+    """What a `$ref` points to, or else the schema itself. Empty if that is no object."""
+    if isinstance(schema, dict) and isinstance(ref := schema.get("$ref"), str):
+        schema = root
+        for part in ref.split("/")[1:]:
+            schema = schema.get(part) if isinstance(schema, dict) else None
+    return schema if isinstance(schema, dict) else {}
+
+
+def json_types(schema: Any, root: Json, seen: tuple[str, ...] = ()) -> frozenset[str]:
     """The JSON types that a schema may accept."""
     if not isinstance(schema, dict):
         return _ALL_TYPES
     if declared := schema.get("type"):
         return frozenset([declared] if isinstance(declared, str) else declared)
     if isinstance(ref := schema.get("$ref"), str) and ref not in seen:
-        target: Any = root
-        for part in ref.split("/")[1:]:
-            target = target.get(part) if isinstance(target, dict) else None
-        return _types(target, root, (*seen, ref))
+        return json_types(resolved(schema, root), root, (*seen, ref))
     if options := schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf"):
-        return frozenset().union(*(_types(option, root, seen) for option in options))
+        return frozenset().union(*(json_types(option, root, seen) for option in options))
     if "enum" in schema and None not in schema["enum"]:
         return _ALL_TYPES - {"null"}
     return _ALL_TYPES
@@ -29,8 +35,9 @@ def _types(schema: Any, root: Json, seen: tuple[str, ...] = ()) -> frozenset[str
 class Tidy:
     """Drops a null that stands for an omitted argument, and decodes JSON sent as a string."""
 
-    def __init__(self, schema: Json) -> None:
-        types = {name: _types(each, schema) for name, each in schema.get("properties", {}).items()}
+    def __init__(self, root: Json) -> None:
+        schema = root if "properties" in root else resolved(root, root)
+        types = {n: json_types(each, root) for n, each in schema.get("properties", {}).items()}
         required = schema.get("required", ())
         self._omit_null = {n for n, t in types.items() if "null" not in t and n not in required}
         self._never_text = {name for name, accepted in types.items() if "string" not in accepted}
