@@ -61,6 +61,15 @@ def call(request_id, name, arguments):
     return send(id=request_id, result={"content": [{"type": "text", "text": text}]})
 
 
+def flood():
+    while True:
+        send(method="notifications/tools/list_changed")
+        send(method="notifications/prompts/list_changed")
+        with lock:
+            print("noise\n" * 1000, end="", flush=True)
+        print("noise\n" * 100, end="", file=sys.stderr, flush=True)
+
+
 children = []
 if "children" in FAULTS:
     children = [
@@ -77,6 +86,10 @@ if "crash" in FAULTS:
     sys.exit("API_KEY is not set")
 if "slow" in FAULTS:
     time.sleep(1)
+if "flood" in FAULTS:
+    threading.Thread(target=flood, daemon=True).start()
+while "HOLD" in os.environ and Path(os.environ["HOLD"]).exists():
+    time.sleep(0.02)
 
 for line in sys.stdin:
     request = json.loads(line)
@@ -90,7 +103,16 @@ for line in sys.stdin:
         version = os.environ.get("REVISION", "2024-11-05")
         info = {"name": "old", "version": "1"}
         hello = {"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": info}
+        if file := os.environ.get("INSTRUCTIONS"):
+            hello["instructions"] = Path(file).read_text(encoding="utf-8")
+        if "library" in FAULTS:
+            hello["capabilities"] |= {"prompts": {}, "resources": {}}
         send(id=request["id"], result=hello)
+    elif method.endswith("list") and Path(os.environ.get("HOLD_LISTS", "no such file")).exists():
+        continue
+    elif method == "resources/read":
+        contents = [{"uri": params["uri"], "text": json.dumps(params.get("_meta"))}]
+        send(id=request["id"], result={"contents": contents})
     elif method == "tools/list":
         # Two pages, and the cursor between them is the empty string.
         page = {"tools": definitions()[:2], "nextCursor": ""}
