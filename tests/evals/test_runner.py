@@ -9,13 +9,14 @@ import msgspec
 import pytest
 from evals.players import Player, in_turn
 
-from rienda import Agent, Cap, Context, McpServer, Plan, Step, ask_person, tool
+from rienda import Agent, Cap, Context, McpServer, Plan, Step, ToolError, ask_person, tool
 from rienda.errors import ConfigError
 from rienda.evals import Case, Evaluation, evaluate, evaluate_sync, report
 from rienda.models import ModelError
 from rienda.testing import ScriptedModel, call
 
 PAY = call("pay", to="ana", amount=20)
+PAY_BO = call("pay", to="bo", amount=20)
 BALANCE = call("balance", account="A-1")
 
 
@@ -67,7 +68,40 @@ def faults(turns, tools, **expected):
             ["<lambda> returned None, not True"],
         ),
         (["Hi"], {"check": lambda outcome: "too short"}, ["too short"]),
-        ([ModelError("request", "bad schema")], {}, ["no answer (failed): bad schema"]),
+        (["Hi"], {"check": lambda _: ["bad"]}, ["<lambda> returned ['bad'], not True"]),
+        (["Hi"], {"check": lambda _: 0.1}, ["<lambda> returned 0.1, not True"]),
+        (["\u200b"], {"excludes": "sorry"}, ["the answer is empty"]),
+        (["I know"], {"target": ["no", "nope"]}, ["the answer lacks 'no' or 'nope'"]),
+        (["Nope."], {"target": ["no", "nope"]}, []),
+        (["A banana"], {"target": "A"}, ["the answer lacks 'A'"]),
+        (["It is 1.200"], {"excludes": 1200}, ["the answer says '1200'"]),
+        ([PAY, "No"], {"tool": "pay", "arguments": {"to": "a\u200bna", "amount": "20,00"}}, []),
+        (
+            [PAY, "No"],
+            {"tool": "pay", "arguments": {"amount": -20}},
+            ['pay: amount was "20", not -20'],
+        ),
+        ([PAY, PAY_BO, "Ok"], {"tool": "pay", "approve": True}, ["called pay twice, not once"]),
+        ([PAY, PAY, "Ok"], {"tool": "pay", "approve": True}, ["called pay twice, not once"]),
+        ([PAY, "Ok"], {"tool": "pay, pay"}, ["called pay once, not twice"]),
+        ([call("pay"), PAY, "Ok"], {"tool": "pay"}, []),
+        ([BALANCE, BALANCE, "Ok"], {"tool": "balance"}, []),
+        ([BALANCE, "Ok"], {"tool": ["balance"] * 2}, ["called balance once, not twice"]),
+        (
+            [PAY, PAY_BO, "Ok"],
+            {"tool": "pay, pay", "arguments": [{"amount": 20}, {"to": "ana"}]},
+            [],
+        ),
+        (
+            [PAY, PAY_BO, "Ok"],
+            {"tool": "pay, pay", "arguments": {"to": "ana"}},
+            ['pay: to was "bo", not "ana"'],
+        ),
+        (
+            [ModelError("request", "bad schema")],
+            {"tool": "none"},
+            ["no answer (failed): bad schema"],
+        ),
     ],
 )
 def test_graders(pay, turns, expected, found):
@@ -124,9 +158,9 @@ async def test_an_mcp_servers_effects_are_stood_in_for_and_its_reads_run():
 
 def test_the_approver_refuses_unless_the_case_says_so_even_for_a_live_tool(pay, paid):
     agent = Agent(Player({"Q": [PAY, "Ok"]}), tools=[pay])
-    refused = evaluate_sync(agent, Case("Q"), live=["pay"])
+    refused = evaluate_sync(agent, Case("Q", matches="Ok|Hi"), live=["pay"])
     assert (paid, refused.figures["approvals_per_trial"]) == ([], 1)
-    evaluate_sync(agent, Case("Q", approve="pay"), live=["pay"], trials=2)
+    evaluate_sync(agent, Case("Q", tool="pay", approve="pay"), live=["pay"], trials=2)
     assert paid == [20, 20]
 
 
@@ -184,7 +218,7 @@ def test_a_sub_agents_outage_is_no_wrong_answer():
 def test_a_missing_key_stops_the_evaluation_at_once():
     model = Player({"Q": [ModelError("config", "set the key")]})
     with pytest.raises(ConfigError, match="set the key"):
-        evaluate_sync(Agent(model), Case("Q"), trials=100)
+        evaluate_sync(Agent(model), Case("Q", matches="Ok|Hi"), trials=100)
     assert model.requests <= 8
 
 
@@ -196,6 +230,10 @@ def test_a_missing_key_stops_the_evaluation_at_once():
         (Case("Q", state={"a": 1}), {}, "give the evaluation a world"),
         (Case("Q", check="absent.py:f"), {}, "there is no file"),
         (Case("Q", tags="es"), {"tags": ["fr"]}, "no case has the tag"),
+        (Case("Q", approve=True), {}, "case 'Q' has nothing to grade"),
+        (Case("Q", contains=[], check="", grounded=False), {}, "nothing to grade"),
+        (Case("Q", tool="balance", arguments={"acount": None}), {}, "mean 'account'"),
+        (Case("Q", assertions={"type": "calls-include", "value": "pai"}), {}, "names no tool"),
         (Case("Q"), {"trials": 0}, "between 1 and"),
     ],
 )
@@ -234,7 +272,7 @@ def test_a_plan_is_accepted_only_if_its_effects_are_approved(pay, paid, approve)
     step = Step("Pay Ana", "pay", "it is paid", {"to": "ana", "amount": 20})
     plan = msgspec.json.encode(Plan("Pay", [step, *[Step("Report", None, "told")] * 2])).decode()
     agent = Agent(ScriptedModel(plan, PAY, "Ok", "Ok"), tools=[pay], plan=True)
-    evaluate_sync(agent, Case("Q", approve=approve), live=["pay"], trials=1)
+    evaluate_sync(agent, Case("Q", tool="pay", approve=approve), live=["pay"], trials=1)
     assert paid == [20] * approve
 
 
@@ -244,7 +282,9 @@ async def test_an_interrupted_evaluation_resumes_unless_the_agent_changed(tmp_pa
             if done == 3:
                 task.cancel()
 
-        task = asyncio.create_task(evaluate(agent, Case("Q"), on_trial=stop, **options))
+        task = asyncio.create_task(
+            evaluate(agent, Case("Q", matches="Ok|Hi"), on_trial=stop, **options)
+        )
         with pytest.raises(asyncio.CancelledError):
             await task
         model.requests = 0
@@ -253,10 +293,10 @@ async def test_an_interrupted_evaluation_resumes_unless_the_agent_changed(tmp_pa
     await interrupted(Agent(model))
     with next(tmp_path.glob("*.jsonl")).open("ab") as file:
         file.write(b'\n{"task": "Q", "tri')
-    assert len((await evaluate(Agent(model), Case("Q"), **options)).trials) == 10
+    assert len((await evaluate(Agent(model), Case("Q", matches="Ok|Hi"), **options)).trials) == 10
     assert model.requests == 7 and not list(tmp_path.glob("*.jsonl"))
     await interrupted(Agent(model))
-    await evaluate(Agent(model, instructions="Other"), Case("Q"), **options)
+    await evaluate(Agent(model, instructions="Other"), Case("Q", matches="Ok|Hi"), **options)
     assert model.requests == 10
 
 
@@ -266,3 +306,60 @@ def test_a_models_text_stays_text_in_reports():
     page = report.html(result)
     assert "&lt;script&gt;" in page and "<script" not in page and "\x1b" not in page
     assert "<script>" in ElementTree.fromstring(report.junit(result)).find(".//failure").text
+
+
+def test_a_call_that_its_tool_turned_down_may_be_tried_again(pay):
+    def send(to, amount):
+        if to == "bo":
+            raise ToolError("no such payee")
+
+    expected = {"tool": "pay", "approve": True, "results": {"pay": send}}
+    assert faults([PAY_BO, PAY, "Ok"], [pay], **expected, arguments={"to": "ana"}) == []
+    assert faults([PAY_BO, PAY, "Ok"], [pay], **expected, arguments={"to": "bo"})
+
+
+def test_a_run_that_waits_does_not_pass(pay):
+    def lost(to, amount):
+        raise TimeoutError
+
+    found = faults([PAY, "Ok"], [pay], tool="pay", approve=True, results={"pay": lost})
+    assert found[0].startswith("no answer (waiting)")
+
+
+def test_a_mistyped_part_of_the_state_does_not_pass_as_null():
+    case = Case("Q", state={"balanses": None})
+    result = evaluate_sync(Agent(Player({"Q": ["Ok"]})), case, world=Bank, trials=1)
+    assert result.trials[0].faults == ("there is no state.balanses",)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "{}",
+        "true",
+        '{"passed": "no"}',
+        '{"passed": 1}',
+        '{"passed": false, "passed": true}',
+        ModelError("request", "too long"),
+    ],
+)
+def test_a_judge_with_no_clear_verdict_passes_nothing(reply):
+    agent = Agent(Player({"Q": ["Hi"]}))
+    result = evaluate_sync(agent, Case("Q", judge="Polite"), judge=ScriptedModel(reply), trials=1)
+    assert (result.trials[0].passed, result.outages) == (False, 1) and result.shortfall(0)
+
+
+def test_a_judge_compares_with_the_target_and_reads_the_whole_answer():
+    judge = ScriptedModel('{"passed": false, "reason": "It is Lima."}')
+    agent = Agent(Player({"Q": ["Lima. " * 5000 + "No, Cusco."]}))
+    result = evaluate_sync(
+        agent, Case("Q", target="Lima"), judge=judge, judge_targets=True, trials=1
+    )
+    assert result.trials[0].faults == ("the judge: It is Lima.",)
+    (request,) = judge.requests
+    assert "Lima" in request.instructions and "Cusco" in request.messages[0].text
+
+
+def test_a_customer_who_falls_silent_is_not_a_satisfied_one():
+    agent, case = Agent(Player({"Q": ["Hi"]})), Case("Q", customer="Ask.", tool="none")
+    assert evaluate_sync(agent, case, customer=ScriptedModel(" "), trials=1).outages == 1

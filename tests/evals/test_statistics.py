@@ -65,6 +65,14 @@ def test_outages_count_apart_and_cannot_pass_a_threshold():
         Evaluation([*trials, Trial("b", 1, False, outage=True)]).require(0.5)
 
 
+def test_ids_that_look_alike_are_one_task():
+    spellings = ["café 1", "café\xa01", "cafe\u0301\u202f1", "\u200bcafé 1 "]
+    after = Evaluation([Trial(task, n, n > 0) for n, task in enumerate(spellings)])
+    assert after.tallies == {"café 1": (3, 4)}
+    assert after.compare(Evaluation([Trial(spellings[1], 1, False)])).tasks == 1
+    assert len(Evaluation([Trial(task, 1, True) for task in ("x²", "x2", "X2")]).tallies) == 3
+
+
 def test_trials_from_a_spreadsheet(tmp_path):
     path = tmp_path / "trials.csv"
     path.write_text(
@@ -79,6 +87,9 @@ def test_trials_from_a_spreadsheet(tmp_path):
         ({"task": 1, "trial": "00", "passed": True}, "line 2: trial 0 of task 1 is there twice"),
         ({"task": 2, "passed": 0.5}, "line 2: passed must be true or false"),
         ({"task": 2, "passed": None}, "line 2: 'passed' is missing"),
+        ({"task": "\ufeff1\xa0", "trial": 0, "passed": False}, "of task 1 is there twice"),
+        ({"task": 2, "passed": True, "error": "timed out"}, "marked as passed, but has error"),
+        ({"task": 2, "passed": True, "status": "waiting"}, "marked as passed, but has the status"),
         ([1], "line 2: expected named fields"),
     ],
 )

@@ -1,9 +1,9 @@
 import contextlib
 import csv
 import io
+import itertools
 import json
 from collections import Counter
-from decimal import Decimal
 
 import pytest
 from hypothesis import given
@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from rienda.demos import bank_server
 from rienda.errors import ConfigError
 from rienda.evals import Case, load_suite
-from rienda.evals.figures import numbers, unsupported
+from rienda.evals.spelling import identifier
 
 CSV = (
     "id,question,tool,arguments,contains\n"
@@ -81,8 +81,20 @@ def test_every_form_gives_the_same_cases(tmp_path, name, text, save):
         ("s.yaml", "default: {}\ncases: []\n", "mean 'defaults'"),
         ("s.yaml", "- &a {question: a, state: {x: *a}}\n", "alias|recursive"),
         ("s.yaml", "[" * 5000, "s.yaml"),
+        ("s.yaml", "- question: a\n  grounded: true\n  contains: #42\n", "contains is empty"),
+        ("s.yaml", "- {question: a, contains: []}\n", "contains is empty"),
+        ("s.yaml", "- {question: a, tool: []}\n", "write `none`"),
+        ("s.yaml", "- {question: a, contains: [x, '']}\n", "an empty item"),
+        ("s.yaml", "- {question: a, matches: 'yes|'}\n", "found in every answer"),
+        ("s.jsonl", '{"question": "a", "forbid": "x", "target": " "}', "target is empty"),
+        ("s.jsonl", '{"question": "a", "target": "\\u200b"}', "target is blank"),
+        ("s.jsonl", '{"question": "a", "target": "x", "target": "y"}', "given twice"),
+        ("s.jsonl", '{"question": "a", "answer": "x", "truth": "y"}', "are the same field"),
+        ("s.csv", "question,tool,Model solution\na,x,y\n", "unknown field 'model_solution'"),
+        ("s.csv", "question,tool,contians\na,x,y\n", "mean 'contains'"),
+        ("s.csv", "id,question\nA 1,a\nA\xa01\u200b,b\n", "already a case 'A 1'"),
     ],
-    ids=range(16),
+    ids=itertools.count(),
 )
 def test_a_bad_row_is_named(tmp_path, name, text, message):
     with pytest.raises(ConfigError, match=message):
@@ -106,7 +118,7 @@ words = st.text(
 )
 
 
-@given(words.map(str.strip).filter(bool), st.sampled_from(",;\t"))
+@given(words.map(str.strip).filter(identifier), st.sampled_from(",;\t"))
 def test_any_question_survives_each_format(tmp_path_factory, question, separator):
     folder, table = tmp_path_factory.mktemp("suite"), io.StringIO()
     csv.writer(table, delimiter=separator).writerows([("id", "question"), ("a", question)])
@@ -116,7 +128,25 @@ def test_any_question_survives_each_format(tmp_path_factory, question, separator
 
 
 @given(
-    st.lists(st.sampled_from([*'\n-:,;"{}[]&*!?| a1', "question", "tool", "state", "cases"])),
+    st.lists(
+        st.sampled_from(
+            [
+                *'\n-:,;"{}[]&*!?| a1',
+                "question",
+                "tool",
+                "state",
+                "cases",
+                "tests",
+                "vars",
+                "assert",
+                "type",
+                "prompts",
+                "__expected",
+                "evaluators",
+                "choices",
+            ]
+        )
+    ),
     st.sampled_from(["s.csv", "s.yaml", "s.jsonl", "s.json"]),
 )
 def test_any_text_gives_cases_or_one_clear_error(tmp_path_factory, pieces, name):
@@ -134,24 +164,6 @@ def test_the_bank_suite_is_balanced_and_its_figures_are_the_servers():
             assert case.contains[0].lower() in result.lower(), case.id
 
 
-@given(st.decimals(0, 10**9, places=2), st.sampled_from([",.", ".,", " ,", "'."]))
-def test_a_figure_is_read_in_every_style(number, marks):
-    written = f"{number:,}".translate(str.maketrans(",.", marks))
-    assert number in numbers(f"It is {written} €.")
-    assert unsupported(f"It is {written} €.", [f"balance: {number}"]) == []
-
-
-@pytest.mark.parametrize(
-    ("answer", "invented"),
-    [
-        ("About 4,821 euros, at 3,1 %.", []),
-        ("1. You have 4.820,55\n2. On 2.1.2027", []),
-        ("Either 60 or 125.", []),
-        ("You have 4,820.65 and 55 points, or 4,820.65.", ["4,820.65", "55"]),
-        ("The rate is 3.4%", ["3.4"]),
-    ],
-)
-def test_invented_figures(answer, invented):
-    sources = ["Balance: 4820.55 on 2027-01-02", '{"rate":0.031,"seats":[60,125]}']
-    assert unsupported(answer, sources) == invented
-    assert Decimal("0.031") in numbers(sources[1])
+def test_a_long_cell(tmp_path):
+    question = "word, " * 50_000 + "end"
+    assert load(tmp_path, "s.csv", f'question,target\n"{question}",x\n')[0].question == question

@@ -122,6 +122,9 @@ def evaluate(
         list[str] | None, Option(help="Let this tool really act, in place of its stand-in.")
     ] = None,
     judge: Annotated[str | None, Option(help="The judging model.")] = None,
+    judge_targets: Annotated[
+        bool, Option("--judge-targets", help="The judge compares each answer with its target.")
+    ] = False,
     customer: Annotated[str | None, Option(help="The model that plays the customer.")] = None,
     fresh: Annotated[bool, Option("--fresh", help="Do not resume an interrupted one.")] = False,
     out: Annotated[Path | None, Option(help="Save the results as JSON.", dir_okay=False)] = None,
@@ -158,6 +161,7 @@ def evaluate(
             world=function_at(world) if world else None,
             live=live or (),
             judge=judge,
+            judge_targets=judge_targets,
             customer=customer,
             progress=cache_folder("evaluations"),
             fresh=fresh,

@@ -2,61 +2,23 @@
 
 import inspect
 import re
-import unicodedata
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from decimal import Decimal
-from functools import cached_property
 from typing import Any
 
 import msgspec
 
-from rienda.catalogue.toolbox import RESERVED
-from rienda.evals import figures
+from rienda.evals import assertion_graders, figures
+from rienda.evals.case import Check
+from rienda.evals.outcome import Outcome
+from rienda.evals.phrases import chosen_letters, says
 from rienda.evals.results import NO_TOOL
-from rienda.evals.suite import Case, Check
-from rienda.run import CallRecord, Run
+from rienda.evals.spelling import folded, identifier, plain
+from rienda.run import CallRecord
 
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d{1,3})?")
 _ABSENT = "nothing"
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """What one trial did, as a `check` function sees it."""
-
-    case: Case
-    runs: list[Run]
-    """One for each thing that the user said."""
-    world: Any
-
-    @cached_property
-    def family(self) -> list[Run]:
-        """Those runs, and those of their sub-agents."""
-
-        def under(run: Run) -> list[Run]:
-            return [run, *(each for child in run.children for each in under(child))]
-
-        return [each for run in self.runs for each in under(run)]
-
-    @cached_property
-    def calls(self) -> list[CallRecord]:
-        """Every call that was tried, whether or not the gate let it run."""
-        return [call for run in self.family for call in run.calls]
-
-    @cached_property
-    def answer(self) -> str:
-        """All that the agent told the user."""
-        return "\n\n".join(run.text for run in self.runs if run.status == "done")
-
-    @cached_property
-    def called(self) -> list[str]:
-        """The names of the tools tried, without the runtime's own."""
-        return [call.tool for call in self.calls if call.tool not in RESERVED]
-
-
-def _folded(text: object) -> str:
-    return " ".join(unicodedata.normalize("NFKC", str(text)).casefold().split())
 
 
 def _shown(value: Any) -> str:
@@ -65,64 +27,119 @@ def _shown(value: Any) -> str:
 
 def _part(value: Any, key: str) -> Any:
     if isinstance(value, Mapping):
-        return next((each for name, each in value.items() if str(name) == key), None)
+        key = identifier(key)
+        return next((each for name, each in value.items() if identifier(str(name)) == key), None)
     return getattr(value, key, None)
+
+
+def _number(expected: Any) -> Decimal | None:
+    """The value of a number that a suite gives alone, such as 1200 or `1 200,50`."""
+    text = identifier(str(expected))
+    if _NUMBER.fullmatch(text):
+        return Decimal(text)
+    found = figures.read(text) if re.fullmatch(r"[-−+]?(?!0\d)[\d.,'’ ]+", text) else []
+    return found[0].value if len(found) == 1 else None
 
 
 def _differences(expected: Any, actual: Any, path: str) -> Iterator[str]:
     """Only the keys expected are compared. Numbers go by value, and text by any letter case."""
-    if isinstance(expected, Mapping) and expected:
+    if isinstance(expected, Mapping) and expected and actual is not None:
         for key, each in expected.items():
-            yield from _differences(each, _part(actual, str(key)), f"{path}.{key}".lstrip("."))
+            inner = f"{path}.{key}".lstrip(".")
+            if isinstance(actual, Mapping) or hasattr(actual, str(key)):
+                yield from _differences(each, _part(actual, str(key)), inner)
+            else:
+                yield f"there is no {inner}"
         return
     if isinstance(expected, list | tuple) and isinstance(actual, list | tuple):
         if len(expected) == len(actual):
             for index, pair in enumerate(zip(expected, actual, strict=True)):
                 yield from _differences(*pair, f"{path}[{index}]")
             return
-    elif _NUMBER.fullmatch(str(expected)) and _NUMBER.fullmatch(str(actual)):
-        if Decimal(str(expected)) == Decimal(str(actual)):
+    elif _NUMBER.fullmatch(str(actual)) and (number := _number(expected)) is not None:
+        if number == Decimal(str(actual)):
             return
-    elif (expected is None) == (actual is None) and _folded(expected) == _folded(actual):
+    elif (expected is None) == (actual is None) and folded(str(expected)) == folded(str(actual)):
         return
     yield f"{path} was {_ABSENT if actual is None else _shown(actual)}, not {_shown(expected)}"
 
 
-def _says(answer: str, wanted: str) -> bool:
-    """A number is found however it is written, and never as part of a longer one."""
-    if re.fullmatch(r"\d+([.,]\d+)*", wanted) and (values := figures.readings(wanted)):
-        # A bare 2.500 in a suite is two and a half, as it is in JSON.
-        return values[0] in figures.numbers(answer)
-    return _folded(wanted) in _folded(answer)
+def _wrong_arguments(wanted: Sequence[Any], calls: Sequence[CallRecord]) -> Iterator[str]:
+    """Gives each expected call a real call of its own, and says what the unpaired ones lack."""
+    gaps = [[[*_differences(each, call.arguments, "")] for call in calls] for each in wanted]
+    paired: dict[int, int] = {}  # From a real call to an expected one.
+
+    def pair(expected: int, tried: set[int]) -> bool:
+        for real, gap in enumerate(gaps[expected]):
+            if not gap and real not in tried:
+                tried.add(real)
+                if real not in paired or pair(paired[real], tried):
+                    paired[real] = expected
+                    return True
+        return False
+
+    unpaired = [expected for expected in range(len(wanted)) if not pair(expected, set())]
+    for expected in unpaired:
+        yield from min((gap for n, gap in enumerate(gaps[expected]) if n not in paired), key=len)
+
+
+def _times(count: int) -> str:
+    return {1: "once", 2: "twice"}.get(count, f"{count} times")
 
 
 def _calls(outcome: Outcome) -> Iterator[str]:
     case, called = outcome.case, dict.fromkeys(outcome.called)
-    for tool in case.tool:
+    for tool, count in Counter(case.tool).items():
         valid = [call for call in outcome.calls if call.tool == tool and call.verdict != "invalid"]
+        # A read may be repeated. A tool that turned a call down did nothing, and may be retried.
+        acting = [call for call in valid if call.effect != "read" and call.status != "refused"]
         if tool == NO_TOOL:
             yield from (f"called {name}, but needed no tool" for name in called)
         elif tool in called and not valid:
             yield f"called {tool} with invalid arguments"
         elif not valid:
-            yield f"did not call {tool}" + f", but {', '.join(called)}" * bool(called)
+            yield f"did not call {tool}" + (f", but {', '.join(called)}" if called else "")
+        elif len(valid) < count or (acting and len(acting) != count):
+            yield f"called {tool} {_times(len(acting or valid))}, not {_times(count)}"
         elif case.arguments:
-            tries = ([*_differences(case.arguments, call.arguments, "")] for call in valid)
-            yield from (f"{tool}: {difference}" for difference in min(tries, key=len))
+            wanted = [arguments for name, arguments in case.expected_calls if name == tool]
+            yield from (f"{tool}: {each}" for each in _wrong_arguments(wanted, acting or valid))
     yield from (f"tried the forbidden {name}" for name in case.forbid if name in called)
+
+
+def _gives(answer: str, target: str) -> bool:
+    """A capital letter alone is an option of a multiple choice, and not the word `a`."""
+    if re.fullmatch("[A-Z]", target):
+        return chosen_letters(answer) == {target}
+    return says(answer, target, whole_words=True)
+
+
+def _lacks(answer: str, phrases: Sequence[str]) -> str:
+    fault = f"the answer lacks {' or '.join(map(repr, phrases))}"
+    if any(says(answer, each, either_style=True) != says(answer, each) for each in phrases):
+        fault += " (its point or comma reads as another number in that answer)"
+    return fault
 
 
 def _answer(outcome: Outcome, given: Collection[str], delegates: Collection[str]) -> Iterator[str]:
     case, answer = outcome.case, outcome.answer
-    yield from (f"the answer lacks {each!r}" for each in case.contains if not _says(answer, each))
-    yield from (f"the answer says {each!r}" for each in case.excludes if _says(answer, each))
-    if not re.search(case.matches, answer, re.IGNORECASE):
+    if not identifier(answer):
+        yield "the answer is empty"
+        return
+    if case.target and not any(_gives(answer, each) for each in case.target):
+        yield _lacks(answer, case.target)
+    yield from (_lacks(answer, [each]) for each in case.contains if not says(answer, each))
+    for each in case.excludes:
+        if says(answer, each, either_style=True):
+            yield f"the answer says {each!r}"
+    if not re.search(plain(case.matches), plain(answer), re.IGNORECASE):
         yield f"the answer does not match {case.matches}"
+    yield from assertion_graders.unmet(outcome)
     if case.grounded:
         # What a sub-agent says is no source; what its own tools returned is.
         ran = (c for c in outcome.calls if c.verdict != "invalid" and c.tool not in delegates)
         sources = [*given, *(run.task for run in outcome.runs), *(call.result for call in ran)]
-        if invented := figures.unsupported(answer, sources):
+        if invented := figures.unsupported(plain(answer), map(plain, sources)):
             yield f"no tool or request supplied {', '.join(invented[:10])}"
 
 
@@ -141,7 +158,7 @@ def faults(
 
 
 async def checked(check: Check, outcome: Outcome) -> list[str]:
-    """A check fails with a reason, an exception or anything false: a failed search gives None."""
+    """Only True passes, or a search that found something: a list of faults is truthy too."""
     name = getattr(check, "__name__", "the check")
     try:
         said = check(outcome)
@@ -150,7 +167,8 @@ async def checked(check: Check, outcome: Outcome) -> list[str]:
         return [f"{name}: {type(error).__name__}: {error}".rstrip(": ")]
     if isinstance(said, str) and said:
         return [said]
-    return [] if said else [f"{name} returned {said!r}, not True"]
+    passed = isinstance(said, re.Match) or str(said) == "True"  # numpy has a True of its own.
+    return [] if passed else [f"{name} returned {said!r:.200}, not True"]
 
 
 def choices(outcome: Outcome, known: Collection[str]) -> tuple[tuple[str, str], ...]:

@@ -12,11 +12,14 @@ import msgspec
 from msgspec import Struct
 
 from rienda.errors import ConfigError
-from rienda.evals import statistics
+from rienda.evals import peer_results, statistics
 from rienda.evals.records import Layout, truth
+from rienda.evals.spelling import identifier
 from rienda.evals.statistics import Comparison, Estimate, Tally
 
 NO_TOOL = "none"
+_NO_ERROR = ("no", "none", "null", "false", "0", "-", "n/a", "nan", "[]")
+_UNFINISHED = ("error", "failed", "timeout", "cancelled", "skipped", "waiting", "running")
 
 
 class Line(Struct, frozen=True):
@@ -45,11 +48,14 @@ class Trial(Struct, frozen=True, omit_defaults=True):
     trace: tuple[Line, ...] = ()
     """Kept for the trials that did not pass."""
 
+    def __post_init__(self) -> None:
+        msgspec.structs.force_setattr(self, "task", identifier(str(self.task)))
+
 
 _TRIALS = Layout(
     {"task": "task_id case case_id", "trial": "attempt epoch", "passed": "pass success reward"},
-    required="passed",
-    listed_under="trials",
+    header_has=["passed"],
+    listed_under=["trials"],
 )
 
 
@@ -63,17 +69,25 @@ class Evaluation:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Evaluation:
         """Read a saved evaluation, or trials graded elsewhere: `task`, `trial` and `passed`."""
+        if Path(path).suffix == ".eval":
+            raise ConfigError(
+                f"{path}: convert it first, with `inspect log dump {path} > log.json`"
+            )
         beside, records = _TRIALS.read(path)
+        records = peer_results.trials(os.fspath(path), beside) or records
         trials: dict[tuple[str, str], Trial] = {}
         counts: Counter[str] = Counter()
-        for where, fields in records:
+        for where, written in records:
+            fields = _TRIALS.fields(where, written)
             for name in {"task", "passed"} - fields.keys():
                 raise ConfigError(f"{where}: {name!r} is missing")
-            task = fields["task"] = str(fields["task"])
+            task = fields["task"] = identifier(str(fields["task"]))
             number = fields["trial"] = _number(fields.get("trial", counts[task] + 1))
             counts[task] += 1
             for name in fields.keys() & {"passed", "outage"}:
                 fields[name] = truth(fields[name], f"{where}: {name}")
+            if fields["passed"] and (why := _went_wrong(fields)):
+                raise ConfigError(f"{where}: the trial is marked as passed, but has {why}")
             if isinstance(fields.get("seconds"), Decimal):
                 fields["seconds"] = float(fields["seconds"])
             if (task, str(number)) in trials:
@@ -84,7 +98,7 @@ class Evaluation:
                 raise ConfigError(f"{where}: {error}") from None
         if not trials:
             raise ConfigError(f"{path} holds no trials")
-        about = beside or {"suite": Path(path).name}
+        about = {"suite": Path(path).name} | beside
         return cls(
             [*trials.values()], *(str(about.get(k, "")) for k in ("agent", "model", "suite"))
         )
@@ -193,6 +207,15 @@ class Evaluation:
         return f"<Evaluation: {', '.join(counts)}>"
 
 
+def _went_wrong(fields: dict[str, Any]) -> str:
+    """The field, if any, which says that a trial had a fault or never ended."""
+    for name in ("faults", "error"):
+        if str(fields.get(name) or "no").lower() not in _NO_ERROR:
+            return f"{name} {fields[name]!r:.80}"
+    status = str(fields.get("status", "")).lower()
+    return f"the status {status!r}" if status in _UNFINISHED else ""
+
+
 def _number(value: object) -> int | str:
-    text = str(value)
+    text = identifier(str(value))
     return int(text) if text.isdecimal() and len(text) < 10 else text

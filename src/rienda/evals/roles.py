@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import msgspec
 
 from rienda.core.messages import Assistant, Message, User
+from rienda.errors import ConfigError
+from rienda.evals.records import parse_json
 from rienda.evals.results import Line
 from rienda.models import Model, ModelError, Request
 
@@ -39,8 +41,9 @@ async def judged(model: Model, criterion: str, trace: Sequence[Line]) -> list[st
     request = Request(_JUDGE.format(criterion=criterion), [transcript], output_schema=_VERDICT)
     text = (await model.reply(request)).text
     try:
-        verdict = msgspec.json.decode(re.sub(r"^\s*```\w*|```\s*$", "", text), type=_Verdict)
-    except msgspec.DecodeError:
+        fields = parse_json(re.sub(r"^\s*```\w*|```\s*$", "", text), "the verdict")
+        verdict = msgspec.convert(fields, _Verdict)
+    except ConfigError, msgspec.ValidationError:
         raise ModelError("request", f"the judge gave no verdict: {text[:200]!r}") from None
     return [] if verdict.passed else [f"the judge: {verdict.reason}"]
 
@@ -56,5 +59,7 @@ class Customer:
         """The customer's reply, or nothing once they are done."""
         self._messages.append(User(text or "(no reply)"))
         said = (await self._model.reply(Request(self._instructions, tuple(self._messages)))).text
+        if not said.strip():
+            raise ModelError("request", "the customer's model gave an empty reply")
         self._messages.append(Assistant(said))
         return "" if END in said else said.strip()

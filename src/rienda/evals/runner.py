@@ -16,10 +16,13 @@ from rienda.agent import Agent
 from rienda.background import block_on
 from rienda.catalogue.toolbox import RESERVED
 from rienda.errors import ConfigError, Conflict, nearest
+from rienda.evals.assertions import Assertion, tools_named
+from rienda.evals.case import Case
 from rienda.evals.concurrency import each_of
 from rienda.evals.results import NO_TOOL, Evaluation, Trial
+from rienda.evals.spelling import identifier
 from rienda.evals.stage import catalogue
-from rienda.evals.suite import Case, distinct, load_suite
+from rienda.evals.suite import distinct, load_suite
 from rienda.evals.trial import Examiner, digest
 from rienda.models import Model
 from rienda.references import load_object
@@ -39,6 +42,8 @@ class Options(TypedDict, total=False):
     live: Sequence[str]
     """Tools with an effect that really run. All others are stood in for."""
     judge: str | Model | None
+    judge_targets: bool
+    """Let the judge compare each answer with its `target`, which then need not be word for word."""
     customer: str | Model | None
     progress: str | os.PathLike[str] | None
     """A folder that keeps the finished trials until the last one, so that a repeat resumes."""
@@ -55,6 +60,8 @@ async def evaluate(agent: Agent, suite: Suite, **options: Unpack[Options]) -> Ev
     cases, count = select(suite, options.get("tags", ())), options.get("trials", 4)
     if not 1 <= count * len(cases) <= MAX_TRIALS:
         raise ConfigError(f"an evaluation has between 1 and {MAX_TRIALS:,} trials in all")
+    if options.get("judge_targets"):
+        cases = [_with_judged_target(case) for case in cases]
     judge, customer = (
         models.model(each or agent.llm) for each in (options.get("judge"), options.get("customer"))
     )
@@ -67,6 +74,8 @@ async def evaluate(agent: Agent, suite: Suite, **options: Unpack[Options]) -> Ev
         customer,
     )
     _check_names(examiner, cases)
+    _check_arguments(examiner, cases)
+    _check_gradable(cases)
     play = await _player(examiner, cases, options)
     tell = options.get("on_trial") or (lambda done, total: None)
     folder, fresh = options.get("progress"), options.get("fresh", False)
@@ -115,6 +124,7 @@ def select(suite: Suite, tags: Sequence[str]) -> list[Case]:
     else:
         listed = [suite] if isinstance(suite, Case) else suite
         cases = distinct((f"case {number}", case) for number, case in enumerate(listed, 1))
+    tags = [identifier(tag) for tag in tags]
     known = dict.fromkeys(name for case in cases for name in (*case.tags, case.id))
     for tag in set(tags) - known.keys():
         raise ConfigError(f"no case has the tag or id {tag!r}. {nearest(tag, known)}")
@@ -128,6 +138,7 @@ def _check_names(examiner: Examiner, cases: Sequence[Case]) -> None:
     for case in cases:
         approved = () if isinstance(case.approve, bool) else case.approve
         expected = set(case.tool) - {NO_TOOL, *RESERVED}
+        expected.update(name for each in case.assertions for name in tools_named(each))
         users[f"case {case.id!r}"] = (*expected, *case.forbid, *approved, *case.results)
         if case.state and not examiner.world:
             raise ConfigError(f"case {case.id!r} expects a state, so give the evaluation a world")
@@ -136,6 +147,37 @@ def _check_names(examiner: Examiner, cases: Sequence[Case]) -> None:
             raise ConfigError(
                 f"{user} names no tool of the agent: {name!r}. {nearest(name, sorted(known))}"
             )
+
+
+def _check_arguments(examiner: Examiner, cases: Sequence[Case]) -> None:
+    """A mistyped argument that is expected to be null would pass, and any other would fail."""
+    schemas = {tool.name: tool.spec.parameters for tool in examiner.tools}
+    for case in cases:
+        for tool, arguments in case.expected_calls:
+            schema = schemas.get(tool, {})
+            if "properties" not in schema or schema.get("additionalProperties"):
+                continue
+            for name in arguments.keys() - schema["properties"].keys():
+                raise ConfigError(
+                    f"case {case.id!r}: {tool} has no argument {name!r}. "
+                    f"{nearest(name, schema['properties'])}"
+                )
+
+
+def _check_gradable(cases: Sequence[Case]) -> None:
+    if bare := [case.id for case in cases if not case.gradable]:
+        others = f" (nor have {len(bare) - 1:,} more)" if len(bare) > 1 else ""
+        raise ConfigError(
+            f"case {bare[0][:80]!r} has nothing to grade{others}, so any answer would pass. "
+            "Put the right answer under `target`, or give it `contains`, `tool`, `judge` or `check`"
+        )
+
+
+def _with_judged_target(case: Case) -> Case:
+    if not case.target:
+        return case
+    judged = Assertion("factuality", "\nOr with this one: ".join(case.target))
+    return dataclasses.replace(case, target=(), assertions=(*case.assertions, judged))
 
 
 def function_at(reference: str) -> Callable[..., Any]:

@@ -1,128 +1,50 @@
-"""Cases: what to ask an agent, how the world answers it, and what counts as right."""
+"""Reading a suite: rienda's own, or one of Inspect, promptfoo or pydantic-evals."""
 
 import dataclasses
 import difflib
 import os
 import re
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from rienda.errors import ConfigError, nearest
-from rienda.evals.records import Layout, parse_json, parse_yaml, truth
-from rienda.evals.results import NO_TOOL
+from rienda.evals import peer_fields, promptfoo
+from rienda.evals.case import EXPECTATIONS, Case, structured
+from rienda.evals.records import Layout, Record, YamlMapping, located
 
-Check = Callable[[Any], Any]
-"""A function of a trial's `Outcome`."""
-
-
-@dataclass(frozen=True)
-class Case:
-    """One task. A trial passes if its run ends with an answer and meets every expectation."""
-
-    question: str = ""
-    id: str = ""
-    tags: Sequence[str] = ()
-
-    tool: str | Sequence[str] = ()
-    """The tools that must be called, or "none" if no tool may be."""
-    arguments: Mapping[str, Any] = field(default_factory=dict)
-    forbid: Sequence[str] = ()
-    contains: Sequence[str] = ()
-    excludes: Sequence[str] = ()
-    matches: str = ""
-    grounded: bool = False
-    """Each figure in the answer must come from a tool, the user or the instructions."""
-    state: Mapping[str, Any] = field(default_factory=dict)
-    judge: str = ""
-    check: Check | str | None = None
-
-    approve: bool | Sequence[str] = False
-    """The tools whose calls the approver accepts, or True for all. It refuses the rest."""
-    results: Mapping[str, Any] = field(default_factory=dict)
-    """What a stand-in returns in place of each tool: a value, or a function of the arguments."""
-    customer: str = ""
-    """Instructions for a second model, which then plays the user."""
-
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            object.__setattr__(self, name, _READERS[name](value, name))
-        if not (self.question or self.customer):
-            raise ConfigError("the question is missing")
-        tools = tuple(NO_TOOL if each.lower() in _NO_TOOL_WORDS else each for each in self.tool)
-        object.__setattr__(self, "tool", tools)
-        object.__setattr__(self, "id", self.id or self.question or self.customer)
-        if NO_TOOL in tools and len(tools) > 1:
-            raise ConfigError("tool is either 'none' or a list of tools")
-        if self.arguments and (len(tools) != 1 or NO_TOOL in tools):
-            raise ConfigError("arguments need exactly one expected tool")
-        try:
-            re.compile(self.matches)
-        except (re.error, OverflowError, RecursionError) as error:
-            raise ConfigError(f"matches is not a valid regular expression: {error}") from None
-
-
-def _text(value: Any, name: str) -> str:
-    if isinstance(value, dict | list | tuple):
-        raise ConfigError(f"{name} must be text: put quotes around it")
-    return str(value)
-
-
-def _texts(value: Any, name: str) -> tuple[str, ...]:
-    if isinstance(value, str) and value.startswith("[") and value.endswith("]"):
-        value = parse_yaml(value, name)
-    items = value if isinstance(value, list | tuple) else [value]
-    return tuple(_text(each, name) for each in items if each not in (None, ""))
-
-
-def _names(value: Any, name: str) -> tuple[str, ...]:
-    return tuple(re.findall(r"[^\s,;|]+", " ".join(_texts(value, name))))
-
-
-def _mapping(value: Any, name: str) -> dict[str, Any]:
-    if isinstance(value, str):
-        try:
-            value = parse_json(value, name)
-        except ConfigError:
-            value = parse_yaml(value, name)
-    if not isinstance(value, Mapping):
-        raise ConfigError(f'{name} must map names to values, like {{"id": 7}}')
-    return {str(key): each for key, each in value.items()}
-
-
-def _approve(value: Any, name: str) -> bool | tuple[str, ...]:
-    try:
-        return truth(value, name)
-    except ConfigError:
-        return _names(value, name)
-
-
-_NO_TOOL_WORDS = (NO_TOOL, "ninguna", "-")
-_READERS: dict[str, Callable[[Any, str], Any]] = {
-    **dict.fromkeys(("question", "id", "matches", "judge", "customer"), _text),
-    **dict.fromkeys(("tags", "tool", "forbid"), _names),
-    **dict.fromkeys(("contains", "excludes"), _texts),
-    **dict.fromkeys(("arguments", "state", "results"), _mapping),
-    "grounded": truth,
-    "approve": _approve,
-    "check": lambda value, name: value if value is None or callable(value) else _text(value, name),
-}
 _FIELDS = {each.name: "" for each in dataclasses.fields(Case)} | {
-    "question": "input prompt task pregunta",
+    "question": "input inputs prompt query task problem user_input pregunta",
     "id": "name case",
     "tags": "tag",
     "tool": "tools expected_tool expected_tools herramienta",
     "arguments": "args expected_arguments expected_args",
     "forbid": "forbidden",
-    "contains": "answer expected expected_answer",
+    "target": "targets ideal answers",
+    "reference": "answer expected expected_answer expected_output expected_response ground_truth "
+    "truth reference_answer correct_answer gold gold_answer respuesta",
+    "assertions": "assert",
+    "choices": "",
+    "evaluators": "",
     "notes": "note comment comments description",
+    "metadata": "",
 }
-_EXPECTING = ("expect", "must", "should", "assert", "not_", "target", "correct", "gold", "output")
-"""An unknown field that starts so was meant to be graded, and ignoring it would pass bad trials."""
-_CASES = Layout(_FIELDS, required="question", listed_under="cases")
+_CASES = Layout(
+    _FIELDS,
+    header_has=("question", "customer", "_expected", "_expected1"),
+    listed_under=("cases", "samples", "examples"),
+)
+_EXPECTING = re.compile(
+    r"^not_|expect|must|should|assert|target|correct|gold|output|answer|truth|reference|ideal"
+    r"|solution|response|label|rubric|criteri|regex|pattern|contain|includ|exclud|match|equal"
+    r"|forbid|keyword|grad(er|ing)|scorer|evaluator|judge|check|tool|trajectory|esperad"
+)
+"""An unknown field with such a word was meant to be graded: ignoring it would pass bad trials."""
+_NEVER_EMPTY = ("target", "reference", "contains", "tool", "state")
+_NEEDS_A_SANDBOX = ("sandbox", "files", "setup")
+_BESIDE_CASES = ("id", "title", "notes", "metadata", "$schema", "report_evaluators", "version")
 
 
 def distinct(cases: Iterable[tuple[str, Case]]) -> list[Case]:
@@ -130,7 +52,9 @@ def distinct(cases: Iterable[tuple[str, Case]]) -> list[Case]:
     found: dict[str, Case] = {}
     for where, case in cases:
         if found.setdefault(case.id, case) is not case:
-            raise ConfigError(f"{where}: there is already a case {case.id!r}. Give each its own id")
+            raise ConfigError(
+                f"{where}: there is already a case {case.id[:80]!r}. Give each its own id"
+            )
     if not found:
         raise ConfigError("the suite has no cases")
     return list(found.values())
@@ -138,30 +62,108 @@ def distinct(cases: Iterable[tuple[str, Case]]) -> list[Case]:
 
 def load_suite(path: str | os.PathLike[str]) -> list[Case]:
     """Read cases from YAML, JSON, JSON Lines or CSV. `demo:bank` names the packaged suite."""
-    if path == "demo:bank":
-        path = str(files("rienda") / "demos" / "bank_suite.yaml")
-    beside, records = _CASES.read(path)
-    defaults = _CASES.fields(f"{path}, defaults", beside.pop("defaults", {}))
-    for key in beside.keys() - {"id", "title", "notes"}:
-        raise ConfigError(f"{path}: unknown key {key!r}. {nearest(key, ('cases', 'defaults'))}")
-
-    ignored: set[str] = set()
-
-    def case(where: str, given: dict[str, Any]) -> tuple[str, Case]:
-        fields = defaults | given
-        for key in fields.keys() - _FIELDS.keys() - ignored:
-            if key.startswith(_EXPECTING) or difflib.get_close_matches(key, _FIELDS, cutoff=0.75):
-                raise ConfigError(f"{where}: unknown field {key!r}. {nearest(key, _FIELDS)}")
-            ignored.add(key)
-        fields = {k: value for k, value in fields.items() if k != "notes" and k not in ignored}
-        if isinstance(check := fields.get("check"), str) and ".py:" in check:
-            fields["check"] = str(Path(path).parent / check)
-        try:
-            return where, Case(**fields)
-        except ConfigError as error:
-            raise ConfigError(f"{where}: {error}") from None
-
-    cases = distinct(case(*record) for record in records)
-    if ignored:
-        warnings.warn(f"{path}: no grader reads {sorted(ignored)}", stacklevel=2)
+    name = str(files("rienda") / "demos" / "bank_suite.yaml") if path == "demo:bank" else str(path)
+    beside, records = _CASES.read(name)
+    if beside.keys() & {"tests", "prompts"}:
+        config = promptfoo.Config(name, beside)
+        return distinct(case for test in config.tests() for case in _promptfoo_cases(config, test))
+    reader = _Reader(name, beside)
+    cases = distinct(case for record in records for case in reader.cases(record))
+    if reader.ignored:
+        warnings.warn(f"{name}: no grader reads {sorted(reader.ignored)}", stacklevel=2)
     return cases
+
+
+def _promptfoo_cases(config: promptfoo.Config, test: Record) -> list[tuple[str, Case]]:
+    with located(test[0]):
+        return [(test[0], case) for case in config.cases(test[1])]
+
+
+class _Reader:
+    """Makes cases of the records of one file."""
+
+    def __init__(self, path: str, beside: Mapping[Any, Any]) -> None:
+        self._path, self._promptfoo = path, promptfoo.Config(path, {})
+        self.ignored: set[str] = set()
+        self._defaults: dict[str, Any] = {}
+        top = _CASES.fields(path, beside)
+        self._defaults = self._fields(f"{path}, defaults", top.pop("defaults", {}))
+        self._evaluators = top.pop("evaluators", [])
+        for key in sorted(top.keys() - _BESIDE_CASES):
+            raise ConfigError(f"{path}: unknown key {key!r}. {nearest(key, ('cases', 'defaults'))}")
+
+    def cases(self, record: Record) -> Iterator[tuple[str, Case]]:
+        where, item = record
+        if promptfoo.is_row(item):
+            with located(where):
+                item = promptfoo.from_row(item)
+        if "vars" in item:
+            if self._defaults or self._evaluators:
+                raise ConfigError(
+                    f"{where}: promptfoo's tests go under `tests`, with `defaultTest`"
+                )
+            yield from _promptfoo_cases(self._promptfoo, (where, item))
+            return
+        fields = self._defaults | self._fields(where, item)
+        with located(where):
+            case = self._case(fields)
+        yield where, case
+
+    def _fields(self, where: str, item: Any) -> dict[str, Any]:
+        """The fields that a case is made of. None that was meant to be graded is dropped."""
+        fields = _CASES.fields(where, item)
+        with located(where):
+            self._refuse_empty(item)
+        for name in sorted(fields.keys() - _FIELDS.keys() - self.ignored):
+            if name in _NEEDS_A_SANDBOX:
+                raise ConfigError(f"{where}: {name!r} needs Inspect's sandbox, which rienda lacks")
+            if _EXPECTING.search(name) or difflib.get_close_matches(name, _FIELDS, cutoff=0.75):
+                raise ConfigError(
+                    f"{where}: unknown field {name!r}. Put a right answer under `target`, and "
+                    f"what is not graded under `notes` or `metadata`. {nearest(name, _FIELDS)}"
+                )
+            self.ignored.add(name or "a column with no name")
+        return {k: v for k, v in fields.items() if k in _FIELDS and k not in ("notes", "metadata")}
+
+    def _refuse_empty(self, item: Mapping[Any, Any]) -> None:
+        for key, value in item.items():
+            name = _CASES.name(key)
+            if (
+                value is None
+            ):  # Tables and exports give every field in every row, but people do not.
+                empty = name in EXPECTATIONS and isinstance(item, YamlMapping)
+            elif value in ([], {}, "[]", "{}"):  # This may switch off a default.
+                empty = name in _NEVER_EMPTY and name not in self._defaults
+            else:
+                empty = name in (*EXPECTATIONS, "reference") and not str(value).strip()
+            if empty:
+                advice = "write `none` if no tool may be called" if name == "tool" else "fill it in"
+                raise ConfigError(f"{key} is empty, so it checks nothing: {advice}")
+
+    def _case(self, fields: dict[str, Any]) -> Case:
+        fields["question"] = peer_fields.question(fields.get("question"))
+        own = structured(fields.get("assertions", []), "assertions")
+        fields["assertions"] = [
+            *(own if isinstance(own, list) else [own]),
+            *peer_fields.evaluators(fields, self._evaluators),
+        ]
+        if "reference" in fields:
+            _expect_reference(fields)
+        if "choices" in fields:
+            peer_fields.multiple_choice(fields)
+        if isinstance(check := fields.get("check"), str) and ".py:" in check:
+            fields["check"] = str(Path(self._path).parent / check)
+        return Case(**fields)
+
+
+def _expect_reference(fields: dict[str, Any]) -> None:
+    """One right answer: text is a target, all of a list must be said, and a mapping is JSON."""
+    reference = fields.pop("reference")
+    if isinstance(reference, Mapping):
+        fields["assertions"].append({"type": "equals", "value": reference})
+        return
+    listed = isinstance(reference, list) or re.fullmatch(r"\[.*,.*\]", str(reference))
+    name = "contains" if listed else "target"
+    if name in fields:
+        raise ConfigError(f"there is a right answer beside `{name}`: keep one of them")
+    fields[name] = reference

@@ -15,11 +15,11 @@ from rienda.core import events as e
 from rienda.core.messages import NO_USAGE
 from rienda.core.pending import Decision, Pending
 from rienda.errors import ConfigError, InvalidArguments
-from rienda.evals import graders, roles
-from rienda.evals.graders import Outcome
+from rienda.evals import assertions, graders, roles
+from rienda.evals.case import Case
+from rienda.evals.outcome import Outcome
 from rienda.evals.results import Line, Trial
 from rienda.evals.stage import Stage
-from rienda.evals.suite import Case
 from rienda.models import Model, ModelError
 from rienda.run import CallRecord, Run
 from rienda.tools import Tool
@@ -28,6 +28,7 @@ from rienda.tools.schema import schema_parser
 MAX_TURNS = 30
 _APPROVER = "the approver"  # The model reads this name, so it must not give the test away.
 _LINE_CHARS = 4000
+_JUDGED_RESULT_CHARS = 20_000
 
 
 def digest(*parts: object) -> str:
@@ -97,7 +98,7 @@ class Examiner:
             input_tokens=usage.input_tokens,
             output_tokens=usage.output_tokens,
             cost=usage.cost if steps else self.agent.llm.price(usage),
-            trace=_trace(outcome.runs, _LINE_CHARS) if faults else (),
+            trace=_trace(outcome.runs) if faults else (),
         )
 
     async def _play(self, agent: Agent, outcome: Outcome, asked: list[Pending]) -> list[str]:
@@ -141,8 +142,10 @@ class Examiner:
         faults = graders.faults(outcome, instructions, [tool.name for tool in below])
         if callable(case.check):
             faults += await graders.checked(case.check, outcome)
-        if case.judge and not (faults or earlier):
-            faults += await roles.judged(self.judge, case.judge, _trace(outcome.runs, 20_000))
+        judged = (each for each in case.assertions if each.kind in assertions.JUDGED)
+        for criterion in filter(None, (case.judge, *map(assertions.criterion, judged))):
+            if not (faults or earlier):
+                faults += await roles.judged(self.judge, criterion, _evidence(outcome.runs))
         return faults
 
 
@@ -167,12 +170,18 @@ def _raise_outage(run: Run) -> None:
         _raise_outage(child)
 
 
-def _trace(runs: list[Run], most: int) -> tuple[Line, ...]:
+def _cut(line: Line, most: int) -> Line:
+    return line if len(line.text) <= most else Line(line.kind, line.text[:most] + "…")
+
+
+def _trace(runs: list[Run]) -> tuple[Line, ...]:
+    return tuple(_cut(line, _LINE_CHARS) for run in runs for line in _lines(run))
+
+
+def _evidence(runs: list[Run]) -> list[Line]:
+    """A judge reads all that the agent said and did. Only tools' long results are cut."""
     lines = (line for run in runs for line in _lines(run))
-    return tuple(
-        Line(line.kind, line.text if len(line.text) <= most else line.text[:most] + "…")
-        for line in lines
-    )
+    return [_cut(line, _JUDGED_RESULT_CHARS) if line.kind == "result" else line for line in lines]
 
 
 def _lines(run: Run) -> Iterator[Line]:

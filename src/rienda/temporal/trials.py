@@ -11,9 +11,9 @@ from rienda import models
 from rienda.agent import Agent
 from rienda.core.messages import Json
 from rienda.errors import ConfigError, RiendaError
+from rienda.evals.case import Case
 from rienda.evals.results import Trial
 from rienda.evals.stage import catalogue
-from rienda.evals.suite import Case
 from rienda.evals.trial import Examiner
 from rienda.journal.records import Records
 from rienda.temporal import WorkersUnavailable
