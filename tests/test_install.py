@@ -21,10 +21,14 @@ def test_the_demo_runs_from_an_installed_copy(source, tmp_path):
     uv, requirement = (sys.executable, "-m", "uv"), f"git+{ROOT.as_uri()}"
     if source == "wheel":
         run(*uv, "build", "--wheel", "--out-dir", tmp_path, ROOT)
-        (requirement,) = tmp_path.glob("*.whl")
+        (requirement,) = (each.as_uri() for each in tmp_path.glob("*.whl"))
     run(*uv, "venv", "--python", sys.executable, "env")
     run(*uv, "pip", "install", "--python", "env", requirement)
     rienda = tmp_path / "env" / ("Scripts" if os.name == "nt" else "bin") / "rienda"
+    bare = subprocess.run([rienda, "demo"], cwd=tmp_path, capture_output=True, encoding="utf-8")
+    assert bare.returncode and "pip install 'rienda[local]'" in bare.stderr
+    assert "Traceback" not in bare.stderr
+    run(*uv, "pip", "install", "--python", "env", f"rienda[local] @ {requirement}")
     demo = run(rienda, "demo")
     assert "719.14" in demo.stdout and "mortgage_payment" in demo.stderr and "Next" in demo.stderr
     assert "190" in run(rienda, "demo", "cinema").stdout

@@ -12,6 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rienda import Desk
+from rienda.cli.running import _attachment
+from rienda.errors import ConfigError
+from rienda.models.history import as_text
 from rienda.text import inert, visible
 
 AGENT = r"""
@@ -200,3 +203,20 @@ def test_an_effect_that_did_not_run_is_named_beside_the_answer_and_in_lists(rien
     assert "Warning: send was rejected" in rienda("runs")
     assert rienda("runs", "--json")[0]["warnings"] == ["send was rejected"]
     assert rienda("show", run["id"], "--json")["warnings"] == ["send was rejected"]
+
+
+@pytest.mark.parametrize(
+    "name", ["a.yaml", "a.toml", "a.log", "a.sql", "a.MD", "a.csv", "a.svg", "Makefile"]
+)
+def test_a_text_file_is_attached_as_text_whatever_its_name(tmp_path, name):
+    (path := tmp_path / name).write_text("señal: 1\r\n", encoding="utf-8-sig", newline="")
+    assert as_text(_attachment(path)).endswith("]\nseñal: 1\r\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"), [("a.csv", "cp1252"), ("a.log", "utf-16-le"), ("a.pdf.gz", "utf-16")]
+)
+def test_a_file_that_no_model_could_read_is_refused(tmp_path, name, encoding):
+    (path := tmp_path / name).write_text("señal", encoding=encoding)
+    with pytest.raises(ConfigError, match="text in UTF-8"):
+        _attachment(path)

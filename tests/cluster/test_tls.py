@@ -6,6 +6,7 @@ import ssl
 import subprocess
 
 import pytest
+from temporalio.service import RPCError, RPCStatusCode, ServiceClient
 
 from rienda.temporal import WorkersUnavailable
 from rienda.temporal.link import Link
@@ -63,3 +64,12 @@ async def test_certificates_and_the_api_key_pass_through(local, temporal, tmp_pa
             workflow = client.get_workflow_handle(f"rienda/{local.store.identity}/{run.id}")
             assert (await workflow.describe()).workflow_type == "rienda.run"
             assert client.api_key == "sesame"
+
+
+async def test_a_run_starts_where_the_health_service_is_refused(local, temporal, monkeypatch):
+    async def refuse(*arguments, **options):
+        raise RPCError("Request unauthorized.", RPCStatusCode.PERMISSION_DENIED, b"")
+
+    monkeypatch.setattr(ServiceClient, "check_health", refuse)  # As Temporal Cloud does to a key.
+    run = await local.replace(workers=temporal.address).submit("[]")
+    assert local.get(run.id).status == "running"

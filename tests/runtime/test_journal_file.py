@@ -328,3 +328,8 @@ def test_a_damaged_run_does_not_keep_the_others_from_the_export(path):
     with pytest.raises(JournalError, match="lacks 1 damaged"):
         audit.write_jsonl(audit.records(Desk().store), lines)
     assert json.loads(lines.getvalue())["run"] == "second"
+
+
+def test_the_journal_is_on_a_sqlite_without_the_race_in_its_write_ahead_log(path):
+    [(version,)] = Desk().store.select("SELECT sqlite_version()")
+    assert tuple(map(int, version.split("."))) >= (3, 51, 3)

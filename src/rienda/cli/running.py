@@ -1,5 +1,6 @@
 """The commands that drive runs."""
 
+import contextlib
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 Conversation = Annotated[str | None, Option(help="Go on with the conversation of this name.")]
 MAX_ATTACHMENT = 50_000_000
+_NOT_TEXT = ("image/", "audio/", "video/", "application/pdf")
 
 
 def _attachment(path: Path) -> Media:
@@ -29,8 +31,17 @@ def _attachment(path: Path) -> Media:
 
     if path.stat().st_size > MAX_ATTACHMENT:
         raise ConfigError(f"{path} is larger than {MAX_ATTACHMENT // 10**6} MB")
-    mime = mimetypes.guess_type(path)[0] or "application/octet-stream"
-    return Media(mime, path.read_bytes(), path.name)
+    # A table of its own, since the system's differs: Windows may call a CSV file a spreadsheet.
+    mime, packed = mimetypes.MimeTypes().guess_file_type(path)
+    data = path.read_bytes()
+    if mime and not packed and mime.startswith(_NOT_TEXT) and not mime.endswith("+xml"):
+        return Media(mime, data, path.name)
+    with contextlib.suppress(UnicodeDecodeError):
+        if "\0" not in data.decode():
+            return Media("text/plain", data, path.name)
+    raise ConfigError(
+        f"{path} is not an image, a PDF, a recording or text in UTF-8: save it as one"
+    )
 
 
 @app.command()
@@ -43,7 +54,8 @@ def run(
         int | None, Option(min=1, help="Wait for review every N steps.")
     ] = None,
     attach: Annotated[
-        list[Path] | None, Option(exists=True, dir_okay=False, help="An image or a PDF.")
+        list[Path] | None,
+        Option(exists=True, dir_okay=False, help="An image, a PDF or a text file."),
     ] = None,
     conversation: Conversation = None,
     by: By = None,
