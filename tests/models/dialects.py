@@ -120,7 +120,11 @@ def responses(turn, streamed):
     return [
         {"type": "response.created", "response": {"status": "in_progress"}},
         *({"type": "response.output_text.delta", "delta": piece} for piece in halves(turn.text)),
-        *({"type": "response.output_item.done", "item": item} for item in items),
+        *(
+            {"type": f"response.output_item.{stage}", "output_index": index, "item": item | more}
+            for index, item in enumerate(items)
+            for stage, more in (("added", {"status": "in_progress"}), ("done", {}))
+        ),
         {"type": f"response.{status}", "response": response},
     ]
 
@@ -151,7 +155,10 @@ def gemini(turn, streamed):
 
 
 def ollama(turn, streamed):
-    calls = [{"function": {"name": n, "arguments": parsed(a)}} for n, a in turn.calls]
+    calls = [
+        {"function": {"index": index, "name": name, "arguments": parsed(arguments)}}
+        for index, (name, arguments) in enumerate(turn.calls)
+    ]
     end = {
         "done": True,
         "done_reason": "length" if turn.cut else "stop",

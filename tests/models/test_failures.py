@@ -6,28 +6,16 @@ import logging
 import socket
 import time
 import traceback
-import types
 from decimal import Decimal
 
 import pytest
 from models.dialects import Turn
 from models.provider import KEY, NAMES, Raw, ask, hang, refuse
 
+from rienda import Agent
 from rienda.core.messages import Usage
 from rienda.errors import ConfigError
-from rienda.models import ModelError, hosted, model
-
-
-@pytest.fixture
-def pauses(monkeypatch):
-    """The waits between attempts, which are noted and not slept."""
-    noted = []
-
-    async def note(seconds):
-        noted.append(seconds)
-
-    monkeypatch.setattr(hosted, "asyncio", types.SimpleNamespace(sleep=note))
-    return noted
+from rienda.models import ModelError, model
 
 
 async def failure(model, request=None):
@@ -112,6 +100,61 @@ async def test_overflow_is_one_error_in_any_wording_and_never_resent(dialect, st
 async def test_a_rate_limit_that_speaks_of_tokens_is_no_overflow(serve, pauses):
     provider = await serve("anthropic", refuse("Reduce the length of the prompt", 429), Turn("A"))
     assert (await provider.model().reply(ask())).text == "A"
+
+
+async def test_a_request_over_a_minutes_tokens_is_an_overflow(serve):
+    wording = "Request too large for gpt-6 in org-1 on tokens per min (TPM): Limit 9, Requested 12."
+    provider = await serve("openai", refuse(wording, 429))
+    assert (await failure(provider.model())).kind == "overflow"
+
+
+def failed_response(code, message):
+    error = {"code": code, "message": message}
+    return Raw([{"type": "response.failed", "response": {"status": "failed", "error": error}}])
+
+
+async def test_a_pause_that_is_only_in_the_message_is_kept(serve, pauses):
+    advice = ["try again in 11.054s.", "try again in 20ms", "retry after 7 seconds"]
+    script = [failed_response("rate_limit_exceeded", f"Please {each}") for each in advice]
+    event = {"type": "error", "code": "rate_limit_exceeded", "message": "Try again in 1m30s."}
+    provider = await serve("openai", *script, Raw([event]))
+    error = await failure(provider.model(retries=9), ask(streamed=True))
+    assert pauses == [11.054, 0.02, 7] and "pause of 90 s" in str(error)
+
+
+async def test_only_the_sdks_passing_error_codes_are_outages(serve):
+    from openai.types.responses import ResponseError
+
+    codes = ResponseError.model_fields["code"].annotation.__args__
+    provider = await serve("openai", *(failed_response(code, "No.") for code in codes))
+    kinds = [(await failure(provider.model(retries=0), ask(streamed=True))).kind for _ in codes]
+    outages = {code for code, kind in zip(codes, kinds, strict=True) if kind != "request"}
+    assert outages == {"server_error", "rate_limit_exceeded", "vector_store_timeout"}
+
+
+def refusing(streamed):
+    details = {"type": "refusal", "category": "cyber", "explanation": "It could enable harm."}
+    end, usage = {"stop_reason": "refusal", "stop_details": details}, {"input_tokens": 7}
+    events = [{"type": "message_delta", "delta": end, "usage": usage}, {"type": "message_stop"}]
+    return Raw(events if streamed else end | {"usage": usage})
+
+
+async def test_a_refusals_reason_reaches_the_run(streamed, serve):
+    claude = await serve("anthropic", refusing(streamed))
+    run = await Agent(claude.model(stream=streamed)).run("Go.")
+    assert run.reason == "the model refused: cyber: It could enable harm."
+    gemini = await serve("gemini", Raw({"promptFeedback": {"blockReason": "MODEL_ARMOR"}}))
+    assert (await Agent(gemini.model()).run("Go.")).reason == "the model refused: MODEL_ARMOR"
+
+
+async def test_a_refusal_goes_to_the_next_model_and_stands_if_none_answers(serve):
+    first = await serve("anthropic", refusing(False), refusing(False))
+    second = await serve("gemini", Turn("A"), refuse("Bad key", 401))
+    both = model([first.model(), second.model()])
+    answer, refused = await both.reply(ask()), await both.reply(ask())
+    assert (answer.text, answer.wasted.input_tokens) == ("A", 7)
+    assert (refused.stop, refused.usage.input_tokens, refused.wasted.tokens) == ("refusal", 7, 0)
+    assert "cyber" in refused.refusal and refused.model == NAMES["anthropic"]
 
 
 async def test_a_stream_without_its_end_is_retried_and_billed(dialect, serve, pauses):

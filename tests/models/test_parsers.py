@@ -48,14 +48,14 @@ def places(value):
 @given(streamed=st.booleans(), junk=values)
 def test_a_reply_with_any_field_spoilt_is_read_or_refused_cleanly(dialect, streamed, junk):
     made, request = model(NAMES[dialect]), ask()
-    sent = made.history(made.name, made.settings, frozenset(), request)
+    sent = made.history(made.name, made.model, made.settings, frozenset(), request)
     body = json.loads(
         json.dumps(WRITERS[dialect](Turn("Hi", [("add", "{}")], "s", ids=["c"]), streamed))
     )
     for holder, key in list(places(body)):
         kept, holder[key] = holder[key], junk
         reader = made.reader(made.name, request)
-        reader.history = sent
+        reader.history, reader.streamed = sent, streamed
         with contextlib.suppress(Failed, msgspec.DecodeError):
             for event in body if streamed else [body]:
                 (reader.event if streamed else reader.whole)(json.dumps(event).encode())

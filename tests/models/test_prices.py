@@ -3,7 +3,7 @@ from decimal import Decimal
 import genai_prices
 import pytest
 from genai_prices.data_snapshot import get_snapshot
-from models.dialects import Turn
+from models.dialects import WRITERS, Turn
 from models.provider import Raw, ask
 
 from rienda.core.messages import Usage
@@ -47,6 +47,44 @@ def test_the_hour_cache_and_the_service_tier_change_the_price():
     assert model(name, cache="1h").price(written) == model(name).price(written) * Decimal("1.6")
     flex = model("openai:gpt-6-luna", extra={"service_tier": "flex"})
     assert flex.price(written) * 2 == model("openai:gpt-6-luna").price(written)
+
+
+@pytest.mark.parametrize(
+    ("name", "extra", "factor"),
+    [
+        ("anthropic:claude-opus-5-6", {"speed": "fast"}, "2"),
+        ("gemini:gemini-4-carbon", {"serviceTier": "priority"}, "1.8"),
+        ("gemini:gemini-4-carbon", {"serviceTier": "FLEX"}, "0.5"),
+    ],
+)
+def test_a_speed_or_tier_that_is_asked_for_changes_the_price(name, extra, factor):
+    usage = Usage(1000, 100)
+    assert model(name, extra=extra).price(usage) == model(name).price(usage) * Decimal(factor)
+
+
+@pytest.mark.parametrize(
+    ("name", "holder", "said", "factor"),
+    [
+        ("anthropic:claude-opus-5-6", "usage", {"speed": "fast"}, "2"),
+        ("openai:gpt-6-luna", None, {"service_tier": "flex"}, "0.5"),
+        ("openai-chat:gpt-6-luna", None, {"service_tier": "flex"}, "0.5"),
+        ("gemini:gemini-4-carbon", "usageMetadata", {"serviceTier": "flex"}, "0.5"),
+        ("gemini:gemini-4-carbon", "usageMetadata", {"trafficType": "ON_DEMAND_PRIORITY"}, "1.8"),
+    ],
+)
+async def test_the_tier_that_was_served_sets_the_cost(name, holder, said, factor, serve):
+    dialect = name.partition(":")[0]
+    body = WRITERS[dialect](Turn("A"), False)
+    (body[holder] if holder else body).update(said)
+    made = (await serve(dialect, Raw(body))).model(name)
+    usage = (await made.reply(ask())).usage
+    assert usage.cost == made.price(usage) * Decimal(factor)
+
+
+def test_an_alias_has_the_price_and_window_of_its_base_model():
+    alias = model("openai:team-default", base_model="gpt-6-luna", base_url="localhost:4000")
+    own = model("openai:gpt-6-luna")
+    assert (alias.window, alias.price(Usage(9, 9))) == (own.window, own.price(Usage(9, 9)))
 
 
 def test_a_price_is_found_by_the_services_address_or_not_at_all():

@@ -1,7 +1,6 @@
 """Schemas of every draft go out as valid 2020-12, and still mean the same."""
 
 import copy
-import json
 
 import jsonschema
 import jsonschema_rs

@@ -319,6 +319,42 @@ async def test_anthropic_caches_by_default(serve):
     assert hour["cache_control"]["ttl"] == "1h" and b"cache_control" not in provider.sent[2]
 
 
+async def test_claude_through_openrouter_is_cached(serve):
+    provider = await serve("openai-chat", Turn("A"), Turn("B"), Turn("C"), checked=False)
+    claude = "openai-chat:anthropic/claude-sonnet-5.6"
+    for made in (provider.model(claude), provider.model(claude, cache=False), provider.model()):
+        await made.reply(ask())
+    marks = [body.get("cache_control") for body in provider.bodies]
+    assert marks == [{"type": "ephemeral"}, None, None]
+
+
+async def test_anthropic_gets_the_sdks_version_unless_sampling_needs_the_first(serve):
+    from anthropic._constants import ANTHROPIC_API_VERSION
+
+    provider = await serve("anthropic", Turn("A"), Turn("B"), checked=False)
+    for settings in ({}, {"temperature": 0}):
+        await provider.model(**settings).reply(ask())
+    versions = [request.headers["anthropic-version"] for request in provider.requests]
+    assert versions == [ANTHROPIC_API_VERSION, "2023-06-01"]
+
+
+@pytest.mark.parametrize("effort", ["xhigh", "max"])
+async def test_anthropic_has_room_for_the_longest_thinking_and_streams_it(effort, serve):
+    provider = await serve("anthropic", Turn("A"), Turn("B"))
+    assert (await provider.model(reasoning=effort).reply(ask())).text == "A"
+    await provider.model(reasoning=effort, max_tokens=9000).reply(ask())
+    sent = [(body["max_tokens"], body.get("stream")) for body in provider.bodies]
+    assert sent == [(64_000, True), (9000, None)]
+
+
+async def test_anthropics_own_limit_grows_after_a_cut_off_reply_as_far_as_the_model_goes(serve):
+    too_large = refuse("max_tokens: 64000 > 32000, which is the maximum allowed")
+    provider = await serve("anthropic", Turn(signature="s", cut=True), too_large, Turn("Done."))
+    made, request = provider.model(), ask()
+    assert [(await made.reply(request)).stop for _ in range(2)] == ["length", "end"]
+    assert [body["max_tokens"] for body in provider.bodies] == [20_000, 64_000, 20_000]
+
+
 NODE = {
     "type": "object",
     "properties": {"label": {"type": "string"}, "next": {"$ref": "#/$defs/Node"}},

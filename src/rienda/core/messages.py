@@ -62,6 +62,8 @@ class Native(Value, frozen=True):
 
     origin: str
     data: msgspec.Raw
+    left_out: tuple[str, ...] = ()
+    """What the provider refused of the conversation before this reply, and is not sent again."""
 
 
 class Usage(Value, frozen=True):

@@ -17,9 +17,12 @@ _ADAPTERS = {
     "openai-chat": "openai_chat:OpenAIChat",
     "gemini": "gemini:Gemini",
     "ollama": "ollama:Ollama",
+    "bedrock": "clouds.bedrock:model",
+    "vertex": "clouds.vertex:model",
+    "azure": "clouds.azure:model",
 }
 
-_PRIVATE = ("api_key", "api_key_env", "base_url", "headers")
+_PRIVATE = ("api_key", "api_key_env", "base_url", "headers", "credentials")
 
 Choice = str | Model | Mapping[str, Any]
 """A name, a model, or a table of a `name` and its own settings."""

@@ -2,22 +2,26 @@
 
 import hashlib
 import os
+from collections.abc import Iterator
 from decimal import Decimal
-from typing import Any, ClassVar, Literal
+from functools import cached_property
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Raw, Struct
 
 from rienda.core.messages import Assistant, Call, Json, Media, Native, Result, Stop, Usage, User
-from rienda.models import history, schemas
+from rienda.models import history, lessons, schemas
+from rienda.models.adjusting import Lesson, unwanted
 from rienda.models.base import Reply, Request
 from rienda.models.endpoint import Service
-from rienda.models.failures import cut_short, reported
+from rienda.models.failures import cut_short, garbled, reported
 from rienda.models.history import History, decode, encode
-from rienda.models.hosted import Hosted, given, unwanted
+from rienda.models.hosted import Hosted, given
 from rienda.models.settings import Settings
-from rienda.models.transport import Reader
+from rienda.models.transport import Reader, is_unbroken
 
+_VERSION = "2026-10-21"
 _THINKING = ("thinking", "redacted_thinking")
 _STOPS: dict[str, Stop] = {
     "max_tokens": "length",
@@ -26,15 +30,15 @@ _STOPS: dict[str, Stop] = {
     "refusal": "refusal",
     "schema_enforcement_failed": "invalid",
 }
+_USUAL_LIMIT, _LONG_LIMIT = 20_000, 64_000
+_LONGEST_UNSTREAMED = 21_333
+"""Anthropic's SDK expects a longer reply to take over ten minutes, and insists on a stream."""
+_BUDGETS = {"low": 2048, "medium": 8192, "high": 15_000}
+_LEAST_BUDGET, _GREATEST_BUDGET = 1024, 32_000
 
 
 class AnthropicSettings(Settings, frozen=True, kw_only=True):
     cache: Literal["5m", "1h"] | bool = "5m"
-
-
-def _cache_mark(settings: AnthropicSettings) -> Json | None:
-    hour = {"ttl": "1h"} if settings.cache == "1h" else {}
-    return {"type": "ephemeral", **hour} if settings.cache else None
 
 
 def _text(text: str) -> Json:
@@ -57,19 +61,18 @@ class AnthropicHistory(History[AnthropicSettings]):
             {
                 "name": t.name,
                 "description": t.description,
-                "input_schema": schemas.parameters(t.parameters),
+                "input_schema": self.parameters(t),
             }
             for t in request.tools
         ]
         system = [_text(request.instructions)] if request.instructions.strip() else []
         self.digest = hashlib.sha256(encode([tools, system])).hexdigest()[:12]
         # A mark of its own lets other runs, and this one after a compaction, reuse the start.
-        if (start := system or tools) and (mark := _cache_mark(self.settings)):
+        mark = history.cache_mark(self.settings.cache, self.quirks)
+        if (start := system or tools) and mark:
             start[-1]["cache_control"] = mark
-        return {
-            "model": self.model,
-            **(given(tools=tools or None, system=system or None) or {}),
-        }, []
+        model = None if "model_in_path" in self.quirks else self.model
+        return given(model=model, tools=tools or None, system=system or None) or {}, []
 
     def assistant(self, message: Assistant, native: Raw | None) -> list[Any]:
         kept = decode(native) if native is not None else {}
@@ -118,6 +121,15 @@ class _Usage(Struct):
     cache_read_input_tokens: int | None = None
     cache_creation_input_tokens: int | None = None
     output_tokens_details: _Thought | None = None
+    speed: str | None = None
+
+
+class _Refusal(Struct):
+    category: str | None = None
+    explanation: str | None = None
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, (self.category, self.explanation)))
 
 
 class _Delta(Struct):
@@ -127,14 +139,17 @@ class _Delta(Struct):
     partial_json: str | None = None
     citation: Json | None = None
     stop_reason: str | None = None
+    stop_details: _Refusal | None = None
 
 
 class _Event(Struct):
     """A whole message, or any event of a stream."""
 
     type: str = ""
+    id: str | None = None
     content: list[Json] = []
     stop_reason: str | None = None
+    stop_details: _Refusal | None = None
     usage: _Usage | None = None
     message: _Event | None = None
     index: int = 0
@@ -155,20 +170,32 @@ class _Block(Struct):
 _decode = msgspec.json.Decoder(_Event, float_hook=Decimal).decode
 
 
+class _Streamed:
+    """One block of a reply. Its deltas may come before its start."""
+
+    def __init__(self) -> None:
+        self.start: tuple[Json, _Block] | None = None
+        self.pieces: list[str] = []
+        self.added: Json = {}
+
+
 class AnthropicReader(Reader):
     history: AnthropicHistory
 
     def __init__(self, origin: str, request: Request) -> None:
         super().__init__(origin, request)
-        self._blocks: dict[int, tuple[Json, _Block, list[str]]] = {}
+        self._blocks: list[tuple[int, _Streamed]] = []
+        self._by_index: dict[int, _Streamed] = {}
         self._counts = _Usage()
         self._stop: str | None = None
+        self._refusal: _Refusal | None = None
+        self._message_ids: set[str | None] = set()
 
     def whole(self, body: bytes) -> None:
         message = self._take(body)
         for index, block in enumerate(message.content):
             self._open(index, block)
-        self._stop, self.ended = message.stop_reason, True
+        self._stop, self._refusal, self.ended = message.stop_reason, message.stop_details, True
 
     def event(self, data: bytes) -> bool:
         if data == b"[DONE]":  # Gateways add it.
@@ -178,14 +205,17 @@ class AnthropicReader(Reader):
             self._open(event.index, event.content_block)
         elif (delta := event.delta) and event.type == "message_delta":
             self._stop = delta.stop_reason or self._stop
-        elif delta and event.index in self._blocks:
-            block, _, pieces = self._blocks[event.index]
+            self._refusal = delta.stop_details or self._refusal
+        elif delta:
+            block = self._at(event.index)
             self.say(delta.text)
-            pieces.append(delta.text or delta.thinking or delta.partial_json or "")
+            block.pieces.append(delta.text or delta.thinking or delta.partial_json or "")
             if delta.signature:
-                block["signature"] = delta.signature
+                block.added["signature"] = delta.signature
             if delta.citation:
-                block["citations"] = [*(block.get("citations") or ()), delta.citation]
+                block.added.setdefault("citations", []).append(delta.citation)
+        elif event.message:
+            self._message_ids.add(event.message.id)
         self.ended |= event.type == "message_stop"
         return event.type != "ping"
 
@@ -204,18 +234,43 @@ class AnthropicReader(Reader):
             thought = (counts.output_tokens_details or _Thought()).thinking_tokens or 0
             prompt = (counts.input_tokens or 0) + read + written
             self.usage = Usage(prompt, counts.output_tokens or 0, read, written, thought)
+            self.tier = counts.speed
         return event
 
-    def _open(self, index: int, block: Json) -> None:
-        typed = msgspec.convert(block, _Block)
-        self._blocks[index] = block, typed, [typed.text or typed.thinking]
+    def _at(self, index: int) -> _Streamed:
+        if index not in self._by_index:
+            self._by_index[index] = block = _Streamed()
+            self._blocks.append((index, block))
+        return self._by_index[index]
+
+    def _open(self, index: int, start: Json) -> None:
+        if (known := self._at(index).start) and known[0] == start:
+            return
+        if known:  # Some gateways give every block the same index.
+            del self._by_index[index]
+        typed, block = msgspec.convert(start, _Block), self._at(index)
+        block.start = start, typed
+        block.pieces.insert(0, typed.text or typed.thinking)
         self.say(typed.text)
+
+    def _in_order(self) -> Iterator[tuple[Json, _Block, list[str]]]:
+        for _, block in sorted(self._blocks, key=lambda each: each[0]):
+            if block.start is None:
+                raise garbled()
+            yield block.start[0] | block.added, block.start[1], block.pieces
+
+    def _check_calls(self, calls: list[Call]) -> None:
+        """A stream's calls must be all there, once each, and from one message."""
+        if self._stop == "tool_use" and not (calls and is_unbroken(self._by_index, first=0)):
+            raise garbled()
+        if calls and (len(self._message_ids) > 1 or len(set(calls)) < len(calls)):
+            raise garbled()
 
     def reply(self) -> Reply:
         if not self.ended or self._stop is None:
             raise cut_short()
         text, calls, kept = "".join(self.pieces), [], []
-        for block, typed, pieces in self._blocks.values():
+        for block, typed, pieces in self._in_order():
             joined = "".join(pieces)
             if typed.type == "tool_use":
                 arguments = joined or encode(typed.input).decode()
@@ -231,11 +286,14 @@ class AnthropicReader(Reader):
             elif joined:
                 block["input"] = history.argument_object(Call("", joined))
             kept.append(block)
+        if self.streamed:
+            self._check_calls(calls)
         plain = all(block in ({"type": "text"}, {"type": "tool_use"}) for block in kept)
         data = encode({} if plain else {"under": self.history.digest, "blocks": kept})
         native = Native(self.origin, Raw(data)) if calls or not plain else None
         stop = _STOPS.get(self._stop, "end")
-        return Reply(text, tuple(calls), stop, self.usage, native, self.origin)
+        why = str(self._refusal or "") if stop == "refusal" else ""
+        return Reply(text, tuple(calls), stop, self.usage, native, refusal=why)
 
 
 class Anthropic(Hosted[AnthropicSettings]):
@@ -251,38 +309,81 @@ class Anthropic(Hosted[AnthropicSettings]):
     reader = AnthropicReader
     history = AnthropicHistory
     settings_type = AnthropicSettings
-    needs_limit = 20_000
-    lessons: ClassVar[dict[str, str]] = {
-        "no_moving_mark": unwanted("cache_control"),
-        "no_format": r"output_config\.format|output format|compiled grammar|schema is too complex",
-    }
+    own_lessons = (
+        Lesson("no_moving_mark", unwanted("cache_control")),
+        lessons.NO_CACHE,
+        Lesson(
+            "no_format",
+            r"output_config\.format|output format|compiled grammar|schema is too complex",
+            "output",
+        ),
+        Lesson("between_tools", "between_tools"),
+        lessons.refused_level("none", r"thinking.{0,40}(disabled|between_tools)"),
+        Lesson("budget", r"adaptive.{0,20}not support|not support.{0,20}adaptive|tag 'adaptive'"),
+        Lesson("usual_limit", "max_tokens"),
+    )
 
     def path(self, streamed: bool) -> str:
         return "v1/messages"
 
+    @cached_property
+    def _sets_sampling(self) -> bool:
+        """Only the API's first version has these settings."""
+        extra = self.settings.extra.keys() & {"temperature", "top_p", "top_k"}
+        return self.settings.temperature is not None or bool(extra)
+
     def headers(self) -> dict[str, str]:
-        headers = {"anthropic-version": "2023-06-01"}
-        chosen = self.settings.api_key is not None or self.settings.api_key_env
+        headers = {"anthropic-version": "2023-06-01" if self._sets_sampling else _VERSION}
+        chosen = self.settings.api_key is not None or self.settings.api_key_env or self.cloud
         token = os.environ.get("ANTHROPIC_AUTH_TOKEN", "").strip()
         if token and not chosen and not os.environ.get("ANTHROPIC_API_KEY"):
             headers["Authorization"] = f"Bearer {token}"
         return headers
 
+    def known_quirks(self, request: Request) -> frozenset[str]:
+        return self.cloud.quirks if self.cloud else frozenset()
+
+    def level(self, asked: str) -> str:
+        return "low" if asked == "minimal" else asked
+
+    def default_limit(self, quirks: frozenset[str]) -> int:
+        """Thinking counts toward the limit, and at the highest levels it alone can pass 20,000."""
+        long = "cut_off" in quirks or self.settings.reasoning in ("xhigh", "max")
+        return _LONG_LIMIT if long and "usual_limit" not in quirks else _USUAL_LIMIT
+
+    def streams_unasked(self, request: Request, quirks: frozenset[str]) -> bool:
+        return (self.max_tokens(request, quirks) or 0) > _LONGEST_UNSTREAMED
+
     def fields(self, request: Request, streamed: bool, quirks: frozenset[str]) -> Json:
-        effort, schema = self.settings.reasoning, request.output_schema
+        effort, schema = self.effort(quirks), request.output_schema
         if schema is not None and "no_format" not in quirks:
             schema = schemas.closed(schema, require_all=False, recursion=False)
         else:
             schema = None
+        limit, mark = (
+            self.max_tokens(request, quirks),
+            history.cache_mark(self.settings.cache, quirks),
+        )
+        version = "vertex-2023-10-16" if self._sets_sampling else _VERSION
         return {
-            "max_tokens": self.max_tokens(request, quirks),
-            "cache_control": None if "no_moving_mark" in quirks else _cache_mark(self.settings),
+            "max_tokens": limit,
+            "cache_control": None if "no_moving_mark" in quirks else mark,
             "temperature": self.temperature(quirks),
-            "thinking": effort and {"type": "disabled" if effort == "none" else "adaptive"},
+            "thinking": effort and _thinking(effort, limit or 0, quirks),
             "output_config": given(
-                effort={"none": None, "minimal": "low"}.get(effort or "none", effort),
+                effort=None if effort == "none" or "no_levels" in quirks else effort,
                 format=schema and {"type": "json_schema", "schema": schema},
             ),
             "tool_choice": {"type": "none"} if request.tools and not request.may_call else None,
             "stream": streamed or None,
+            "anthropic_version": version if "model_in_path" in quirks else None,
         }
+
+
+def _thinking(effort: str, limit: int, quirks: frozenset[str]) -> Json | None:
+    if effort == "none":
+        return {"type": "between_tools" if "between_tools" in quirks else "disabled"}
+    if "budget" not in quirks:
+        return {"type": "adaptive"}
+    budget = min(_BUDGETS.get(effort, _GREATEST_BUDGET), limit * 3 // 4)
+    return {"type": "enabled", "budget_tokens": budget} if budget >= _LEAST_BUDGET else None

@@ -54,6 +54,8 @@ class Reply(Struct, frozen=True):
     native: Native | None = None
     model: str = ""
     wasted: Usage = NO_USAGE
+    refusal: str = ""
+    """The provider's reason, when `stop` is "refusal"."""
 
 
 Failure = Literal["config", "request", "overflow", "outage"]

@@ -9,8 +9,9 @@ from msgspec import Raw, Struct
 from rienda.core.messages import Call, Json, Native, Stop, Usage
 from rienda.models.base import Reply, Request
 from rienda.models.compatible import TemplateReader, Token
-from rienda.models.failures import Failed, cut_short, reported
+from rienda.models.failures import Failed, cut_short, garbled, reported
 from rienda.models.history import arguments, encode
+from rienda.models.transport import is_unbroken
 
 _STOPS: dict[str, Stop] = {
     "length": "length",
@@ -101,6 +102,7 @@ class _Completion(Struct):
     error: Any = None
     object: str | None = None
     system_fingerprint: str | None = None
+    service_tier: str | None = None
 
 
 _NO_DETAILS = _Details()
@@ -113,6 +115,9 @@ class _Open(Struct):
     id: str
     name: str
     pieces: list[str]
+    index: int | None
+    own_index: bool
+    """No call before it has that index."""
     extra: Json | None = None
 
     def is_whole(self) -> bool:
@@ -151,6 +156,7 @@ class ChatReader(TemplateReader):
         completion = _decode(data)
         if completion.usage:
             self.usage = completion.usage.ours()
+        self.tier = completion.service_tier or self.tier
         if completion.error or completion.object == "error":
             raise reported(completion.error or msgspec.json.decode(data))
         if not completion.choices:
@@ -205,9 +211,11 @@ class ChatReader(TemplateReader):
         piece = _decode_text(raw) if raw.startswith((b'"', b"null")) else raw.decode()
         call = None if whole else self._continued(fragment, function.name, piece or "")
         if call is None:
-            call = _Open(fragment.id or "", "", [])
+            own_index = fragment.index is not None and fragment.index not in self._by_index
+            call = _Open("", "", [], fragment.index, own_index)
             self._calls.append(call)
             self._by_index[fragment.index] = call
+        call.id = call.id or fragment.id or ""
         call.name = call.name or function.name or ""
         call.extra = fragment.extra_content or call.extra
         if piece:
@@ -217,6 +225,8 @@ class ChatReader(TemplateReader):
         """The call that a fragment belongs to: by id, then by index, then the last one opened."""
         call: _Open | None
         indexed = self._by_index.get(fragment.index)
+        if indexed and not indexed.name and fragment.id in (None, "", indexed.id or fragment.id):
+            return indexed  # Its arguments or its id came before its name.
         if fragment.id:
             known = [call for call in self._calls if call.id == fragment.id]
             if not known:  # A new id opens a call, unless the server gives each fragment one.
@@ -226,15 +236,38 @@ class ChatReader(TemplateReader):
             return None
         else:
             call = indexed or (self._calls[-1] if self._calls else None)
+            if call and call.own_index and not indexed and fragment.index is not None:
+                return None
         if call and name and call.name:
             moved = call is not indexed
             if name != call.name or ((moved or piece.startswith("{")) and call.is_whole()):
                 return None
         return call
 
+    def _each_once(self) -> list[_Open]:
+        """A stream's calls in the model's order, without repeats, if none of them is in doubt."""
+        unique: dict[tuple[object, str, str], _Open] = {}
+        for call in self._calls:
+            identity = call.id or call.index
+            first = unique.setdefault((identity, call.name, "".join(call.pieces)), call)
+            repeat = call.id and call.index in (None, first.index)
+            if not call.name or (first is not call and not repeat):
+                raise garbled()
+        calls = [*unique.values()]
+        # A gateway may count the blocks of text and reasoning before the calls.
+        before = bool(self.pieces) + bool(self._thoughts or self._details)
+        if not is_unbroken([index for index in self._by_index if index is not None], before):
+            raise garbled()
+        if all(call.own_index for call in calls):
+            calls.sort(key=lambda call: call.index or 0)
+        return calls
+
     def reply(self) -> Reply:
         if self._finish is None:
             raise cut_short()
+        self.ended_on_calls = self._finish == "tool_calls"
+        if self.streamed and self._calls:
+            self._calls = self._each_once()
         calls = tuple([Call(c.name, "".join(c.pieces), "", c.id) for c in self._calls])
         kept: Json = {field: "".join(pieces) for field, pieces in self._thoughts.items()}
         if self._details:
@@ -249,5 +282,5 @@ class ChatReader(TemplateReader):
             "refusal" if self._refused else _STOPS.get(self._finish, "end"),
             self.usage,
             Native(self.origin, data) if kept or calls else None,
-            self.origin,
+            refusal=self._finish if _STOPS.get(self._finish) == "refusal" else "",
         )

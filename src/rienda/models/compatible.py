@@ -8,15 +8,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rienda.core.messages import Json
-from rienda.models import schemas
+from rienda.models import lessons, schemas
 from rienda.models.base import ModelError, Reply, Request
-from rienda.models.failures import Failed
+from rienda.models.failures import Failed, garbled
+from rienda.models.history import Form
 from rienda.models.hosted import Hosted
 from rienda.models.settings import Settings
 from rienda.models.text_calls import CALL_MARK, clean_name, written_calls
 from rienda.models.transport import Reader
 
-GRAMMAR = r"grammar|schema conversion failed|unrecognized schema|pattern must start"
 _SET_UP = (
     "so the server has no working tool parser for this model: start llama.cpp with --jinja, or "
     "vLLM with --enable-auto-tool-choice and the model's --tool-call-parser, or update the template"
@@ -39,6 +39,8 @@ class TemplateReader(Reader):
 
     first_token: Token | None = None
     from_ollama = False
+    ended_on_calls = False
+    """The server said that the reply has calls."""
     inner_thought = ""
     """A leading <think> block, once it has been taken out of the text."""
     _holding: bool | None = None
@@ -86,18 +88,18 @@ class Compatible[S: Settings](Hosted[S]):
         calling = (o.logprob for o in options if _OPENS_CALL.match(o.token.strip()))
         return min(1.0, sum(math.exp(min(0, p)) for p in calling if p is not None))
 
-    async def attempt(
-        self, request: Request, reader: Any, quirks: frozenset[str], more: Json
-    ) -> Reply:
-        reply = await super().attempt(request, reader, quirks, more)
-        if "official" not in quirks:
+    async def attempt(self, request: Request, reader: Any, form: Form, more: Json) -> Reply:
+        reply = await super().attempt(request, reader, form, more)
+        if "official" not in form.quirks:
             _refuse_truncated(request, reader)
             reply = _mended(request, reply, reader)
+        if reader.ended_on_calls and reader.streamed and not reply.calls:
+            raise garbled()
         reader.release(reply.text)
         return reply
 
     def advice(self, request: Request, failed: Failed) -> str:
-        if request.tools and failed.says(GRAMMAR):
+        if request.tools and failed.says(lessons.GRAMMAR):
             name = schemas.hardest({tool.name: tool.parameters for tool in request.tools})
             return f"the likeliest cause is the schema of the tool {name!r}"
         return super().advice(request, failed)

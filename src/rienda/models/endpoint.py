@@ -6,6 +6,7 @@ import ipaddress
 import os
 import ssl
 import urllib.request
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from multidict import CIMultiDict
@@ -37,6 +38,7 @@ class Service(NamedTuple):
     key_header: str = "Authorization"
     listed_as: str = ""
     names: str = ""
+    second_key_header: str = ""
 
 
 def is_loopback(host: str) -> bool:
@@ -92,6 +94,8 @@ class Endpoint:
         if key:
             bearer = service.key_header == "Authorization"
             self.headers[service.key_header] = f"Bearer {key}" if bearer else key
+            if service.second_key_header:
+                self.headers[service.second_key_header] = key
         login = base64.b64encode(f"{base.user}:{base.password or ''}".encode()).decode()
         if base.user:
             self.headers["Authorization"] = f"Basic {login}"
@@ -101,8 +105,8 @@ class Endpoint:
                 raise Failed("config", f"the {name!r} header holds a line break or is not ASCII")
 
         public = host in _OTHER_SERVICES or (service.listed_as and host == URL(service.url).host)
-        signed = service.key_header in self.headers or "Authorization" in self.headers
-        if (public or settings.api_key_env) and not signed:
+        self.has_key = service.key_header in self.headers or "Authorization" in self.headers
+        if (public or settings.api_key_env) and not self.has_key:
             raise Failed("config", f"there is no API key: {self.key_hint}")
 
         sent = [*settings.headers.values(), fixed.get("Authorization", "")]
@@ -123,9 +127,9 @@ class Endpoint:
         whole = "/".join([have, *parts[next(overlaps, 0) :]])
         return self.base.with_path(whole, keep_query=True).update_query(query)
 
-    def redact(self, text: str) -> str:
+    def redact(self, text: str, more: Iterable[str] = ()) -> str:
         """One printable line without secrets, however the server echoed them."""
-        for secret in self._secrets:
+        for secret in (*more, *self._secrets):
             text = text.replace(secret, "***")
         line = " ".join("".join(c if c.isprintable() else " " for c in text).split())
         return line if len(line) <= 700 else f"{line[:450]} … {line[-240:]}"

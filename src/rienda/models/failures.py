@@ -20,6 +20,8 @@ _OVERFLOW = (
     r"|maximum (prompt|model) length|reduce the length of the (messages|prompt)"
     r"|request_too_large|max_new_tokens.{0,20}must be|exceeded model token limit"
 )
+_OVER_ALLOWANCE = r"request too large.{0,200}tokens per"
+"""A rate limit that no wait can meet: the one request has more tokens than a minute allows."""
 _NO_CREDIT = (
     r"insufficient[ _](quota|balance|credits)|credit balance|billing_(error|hard_limit)|PerDay"
 )
@@ -29,11 +31,16 @@ _SERVER_FLAG = r"--enable-auto-tool-choice|--jinja|does not support tools"
 _STATUS_OF = {
     "invalid_request_error": 400,
     "invalid_prompt": 400,
-    "misalignment_policy_violation": 400,
+    "data_residency_mismatch": 400,
+    "rate_limit_exceeded": 429,
+    "rate_limit_error": 429,
+    "too_many_requests": 429,
     "authentication_error": 401,
     "permission_error": 403,
     "not_found_error": 404,
 }
+_REFUSED_CONTENT = re.compile(r"image|_policy|content_filter").search
+_SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001, "millis": 0.001}
 
 
 class Failed(Exception):
@@ -48,6 +55,7 @@ class Failed(Exception):
         wait: float | None = None,
         status: int = 0,
         body: str = "",
+        stream_at_fault: bool = False,
     ) -> None:
         super().__init__(message)
         self.kind = kind
@@ -55,6 +63,7 @@ class Failed(Exception):
         self.wait = wait
         self.status = status
         self.body = body
+        self.stream_at_fault = stream_at_fault
 
     def says(self, pattern: str) -> bool:
         return re.search(pattern, self.body, re.IGNORECASE) is not None
@@ -70,6 +79,12 @@ def cut_short() -> Failed:
     return Failed("outage", "the stream ended before the reply did", retry=True)
 
 
+def garbled() -> Failed:
+    """A stream from which it cannot be told for sure which calls the model made."""
+    cause = "events of the stream were lost or repeated"
+    return Failed("outage", cause, retry=True, wait=0, stream_at_fault=True)
+
+
 def refusal(status: int, body: bytes, headers: Mapping[str, str]) -> Failed:
     """The meaning of an HTTP error."""
     text = body[:100_000].decode(errors="replace")
@@ -79,7 +94,7 @@ def refusal(status: int, body: bytes, headers: Mapping[str, str]) -> Failed:
         said = ""
     said = said or re.sub(r"<[^<>]*>", " ", text)
     failed = Failed("request", f"{said} (HTTP {status})", status=status, body=text)
-    if status != 429 and (status == 413 or failed.says(_OVERFLOW)):
+    if status == 413 or failed.says(_OVER_ALLOWANCE if status == 429 else _OVERFLOW):
         failed.kind = "overflow"
     elif status == 402 or failed.says(_NO_CREDIT):
         failed.kind = "outage"
@@ -103,6 +118,7 @@ def reported(error: Any) -> Failed:
     fields = error if isinstance(error, dict) else {}
     code = str(fields.get("code"))
     named = _STATUS_OF.get(code) or _STATUS_OF.get(str(fields.get("type")), 500)
+    named = 400 if _REFUSED_CONTENT(code) else named
     status = int(code) if re.fullmatch("[45][0-9][0-9]", code) else named
     failed = refusal(status, msgspec.json.encode(error), {})
     failed.args = (_words(error) or failed.body,)
@@ -127,5 +143,8 @@ def _asked_wait(headers: Mapping[str, str], body: str) -> float | None:
         return float(after)
     if date := email.utils.parsedate_tz(after):
         return max(0, email.utils.mktime_tz(date) - time.time())
-    google = re.search(rf'"retryDelay": *"({number})s"', body)
-    return float(google[1]) if google else None
+    lead = r'"retryDelay": *"|(?:try again|retry) (?:in|after) '
+    span = rf"({number}) ?(ms|millis|[hms])"
+    said = re.search(rf"(?:{lead})((?:{span})+)", body, re.IGNORECASE)
+    parts = re.findall(span, said[1].lower()) if said else ()
+    return sum(float(count) * _SECONDS[unit] for count, unit in parts) if parts else None

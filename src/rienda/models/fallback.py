@@ -49,6 +49,7 @@ class Fallback(Model):
     async def reply(self, request: Request) -> Reply:
         wasted, order = NO_USAGE, self._order()
         errors: list[ModelError] = []
+        refused: Reply | None = None
         for number in order:
             if errors:
                 _log.warning("%s. Falling back to %s.", errors[-1], self.models[number].name)
@@ -64,7 +65,14 @@ class Fallback(Model):
             else:
                 self._resting_until[number] = 0
                 name = reply.model or self.models[number].name
-                return replace(reply, wasted=wasted + reply.wasted, model=name)
+                if reply.stop != "refusal":
+                    return replace(reply, wasted=wasted + reply.wasted, model=name)
+                wasted += reply.wasted + reply.usage
+                refused = refused or replace(reply, model=name)
+                why = " ".join((reply.refusal or "no reason given").split())
+                errors.append(ModelError("request", f"{name} refused: {why}"))
+        if refused:
+            return replace(refused, usage=wasted, wasted=NO_USAGE)
         kind = "outage" if any(error.kind == "outage" for error in errors) else errors[0].kind
         raise ModelError(kind, f"every model failed: {' | '.join(map(str, errors))}", wasted)
 

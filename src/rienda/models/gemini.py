@@ -2,7 +2,7 @@
 
 import re
 from decimal import Decimal
-from typing import Any, ClassVar
+from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
@@ -21,13 +21,14 @@ from rienda.core.messages import (
     User,
 )
 from rienda.models import history, schemas
+from rienda.models.adjusting import Lesson
 from rienda.models.base import Reply, Request
 from rienda.models.endpoint import Service
-from rienda.models.failures import cut_short, reported
-from rienda.models.history import History, decode, encode
+from rienda.models.failures import cut_short, garbled, reported
+from rienda.models.history import Form, History, decode, encode
 from rienda.models.hosted import Hosted, given
 from rienda.models.settings import Settings
-from rienda.models.transport import Reader
+from rienda.models.transport import Reader, WholeCalls
 
 _UNSIGNED = "skip_thought_signature_validator"
 """What Google asks for on a call that Gemini did not make."""
@@ -73,10 +74,17 @@ class GeminiHistory(History[Settings]):
         return fixed, []
 
     def _tool(self, tool: ToolSpec) -> Json:
-        schema = schemas.parameters(tool.parameters)
-        if "plain_tools" in self.quirks:
-            schema = schemas.shape(schemas.inlined(schema))
+        schema = self.parameters(tool)
         return {"name": tool.name, "description": tool.description, "parametersJsonSchema": schema}
+
+    def _named(self, call: Call) -> Json:
+        named = {"name": history.name(call)}
+        return named if "no_ids" in self.quirks else {"id": self.id(call), **named}
+
+    @property
+    def _media_in_results(self) -> bool:
+        old = _is_old(self.settings.base_model or self.model)
+        return not old and "media_apart" not in self.quirks
 
     def assistant(self, message: Assistant, native: Raw | None) -> list[Any]:
         parts: list[Json] = decode(native) if native is not None else []
@@ -87,8 +95,7 @@ class GeminiHistory(History[Settings]):
         for part in parts:
             if "functionCall" in part:
                 number, call = next(calls)
-                named = {"id": self.id(call), "name": history.name(call)}
-                part["functionCall"] = named | {"args": history.argument_object(call)}
+                part["functionCall"] = self._named(call) | {"args": history.argument_object(call)}
                 if number == 0:
                     part.setdefault("thoughtSignature", _UNSIGNED)
             elif part.get("text", "") is None:
@@ -101,28 +108,28 @@ class GeminiHistory(History[Settings]):
         responses, after = [], []
         for result in results:
             response: Json = {
-                "id": self.id(result.call),
-                "name": history.name(result.call),
+                **self._named(result.call),
                 "response": {"error" if result.error else "output": history.filled(result.text)},
             }
             for media in result.media:
                 part = _attachment(media)
                 if "text" in part:
                     response["response"].setdefault("attachments", []).append(part["text"])
-                elif media.mime in (*history.IMAGES, history.PDF) and not _is_old(self.model):
+                elif media.mime in (*history.IMAGES, history.PDF) and self._media_in_results:
                     response.setdefault("parts", []).append(part)
                 else:
-                    after += [{"text": f"From the result of call {response['id']}:"}, part]
+                    after += [{"text": f"From the result of call {self.id(result.call)}:"}, part]
             responses.append({"functionResponse": response})
         for each in said:
             after += [*map(_attachment, each.media), *({"text": t} for t in history.words(each))]
         return [{"role": "user", "parts": parts} for parts in (responses, after) if parts]
 
 
-class _Function(Struct):
+class _Function(Struct, rename="camel"):
     name: str = ""
     args: Any = None
     id: str = ""
+    will_continue: bool | None = None
 
 
 class _Part(Struct, rename="camel"):
@@ -138,6 +145,7 @@ class _Content(Struct):
 class _Candidate(Struct, rename="camel"):
     content: _Content | None = None
     finish_reason: str | None = None
+    finish_message: str | None = None
     continuation_token: str | None = None
 
 
@@ -147,10 +155,19 @@ class _Usage(Struct, rename="camel"):
     cached_content_token_count: int = 0
     candidates_token_count: int = 0
     thoughts_token_count: int = 0
+    service_tier: str | None = None
+    traffic_type: str | None = None
+
+    @property
+    def tier(self) -> str | None:
+        """Vertex calls it a traffic type, such as ON_DEMAND_PRIORITY."""
+        said = self.service_tier or self.traffic_type
+        return said and said.rpartition("_")[2].lower()
 
 
 class _Feedback(Struct, rename="camel"):
     block_reason: str | None = None
+    block_reason_message: str | None = None
 
 
 class _Response(Struct, rename="camel"):
@@ -170,7 +187,8 @@ class GeminiReader(Reader):
         self._earlier = NO_USAGE
         self._parts: list[Json] = []
         self._run: list[str] = []
-        self._calls: list[Call] = []
+        self._calls = WholeCalls()
+        self._why: tuple[str | None, ...] = ()
         self._finish: str | None = None
 
     def go_on(self) -> None:
@@ -185,16 +203,21 @@ class GeminiReader(Reader):
         if response.error:
             raise reported(response.error)
         if (counts := response.usage_metadata) and counts.prompt_token_count:
+            self.tier = counts.tier or self.tier
             self.usage = self._earlier + Usage(
                 counts.prompt_token_count + counts.tool_use_prompt_token_count,
                 counts.candidates_token_count + counts.thoughts_token_count,
                 counts.cached_content_token_count,
                 reasoning_tokens=counts.thoughts_token_count,
             )
-        if response.prompt_feedback and response.prompt_feedback.block_reason:
+        if (feedback := response.prompt_feedback) and feedback.block_reason:
             self._finish = "SAFETY"
+            self._why = feedback.block_reason, feedback.block_reason_message
+        self._calls.next_event()
         for candidate in (response.candidates or ())[:1]:
-            self._finish = candidate.finish_reason or self._finish
+            if candidate.finish_reason:
+                self._finish = candidate.finish_reason
+                self._why = candidate.finish_reason, candidate.finish_message
             if candidate.finish_reason == "CONTINUATION":
                 self.continuation = candidate.continuation_token
             for part in (candidate.content and candidate.content.parts) or ():
@@ -212,7 +235,10 @@ class GeminiReader(Reader):
         self._end_run()
         if call := part.function_call:
             arguments = encode({} if call.args is None else call.args).decode()
-            self._calls.append(Call(call.name, arguments, native_id=call.id))
+            if call.will_continue and self.streamed:  # Its arguments come in pieces.
+                raise garbled()
+            if not self._calls.add(Call(call.name, arguments, native_id=call.id)):
+                return
             raw["functionCall"] = {}
         self._parts.append(raw)
 
@@ -230,7 +256,8 @@ class GeminiReader(Reader):
         plain = all(part.keys() == {"text"} for part in kept)
         native = None if plain else Native(self.origin, Raw(encode(kept)))
         stop = _STOPS.get(self._finish, "refusal")
-        return Reply(text, tuple(self._calls), stop, self.usage, native, self.origin)
+        why = ": ".join(filter(None, self._why)) if stop == "refusal" else ""
+        return Reply(text, tuple(self._calls.calls), stop, self.usage, native, refusal=why)
 
 
 class Gemini(Hosted[Settings]):
@@ -246,10 +273,15 @@ class Gemini(Hosted[Settings]):
     reader = GeminiReader
     history = GeminiHistory
     settings_type = Settings
-    lessons: ClassVar[dict[str, str]] = {
-        "no_format": r"response.?mime.?type|response.?(json.?)?schema|too many states|JSON mode",
-        "plain_tools": r"function.?declarations|too much branching|ref loops|nesting depth",
-    }
+    own_lessons = (
+        Lesson(
+            "no_format",
+            r"response.?mime.?type|response.?(json.?)?schema|too many states|JSON mode",
+            "output",
+        ),
+        Lesson("no_ids", r"unknown name \W*id\b"),
+        Lesson("media_apart", r"multimodal function response|unknown name \W*parts\b"),
+    )
 
     def path(self, streamed: bool) -> str:
         version = "v1beta/" if re.search("-latest|-preview|-exp", self.model) else "v1/"
@@ -265,29 +297,31 @@ class Gemini(Hosted[Settings]):
             "generationConfig": given(
                 maxOutputTokens=self.max_tokens(request, quirks),
                 temperature=self.temperature(quirks),
-                thinkingConfig=self._thinking(),
+                thinkingConfig=self._thinking(quirks),
                 responseMimeType=schema and "application/json",
                 responseJsonSchema=schema and schemas.shape(schema, _OUTPUT_KEYWORDS),
             ),
             "toolConfig": {"functionCallingConfig": {"mode": "NONE"}} if forbidden else None,
         }
 
-    def _thinking(self) -> Json | None:
-        if not (effort := self.settings.reasoning):
-            return None
-        if _is_old(self.model):
-            return {"thinkingBudget": _BUDGETS.get(effort, 24576)}
-        level = {"none": "minimal", "xhigh": "high", "max": "high"}.get(effort, effort)
-        return {"thinkingLevel": level.upper()}
+    def level(self, asked: str) -> str:
+        if _is_old(self.base_model):
+            return asked if asked in _BUDGETS else "high"
+        return {"none": "minimal", "max": "xhigh"}.get(asked, asked)
 
-    async def attempt(
-        self, request: Request, reader: Any, quirks: frozenset[str], more: Json
-    ) -> Reply:
-        reply = await super().attempt(request, reader, quirks, more)
-        limit = self.max_tokens(request, quirks)
+    def _thinking(self, quirks: frozenset[str]) -> Json | None:
+        if not (effort := self.effort(quirks)):
+            return None
+        if _is_old(self.base_model) or "no_levels" in quirks:
+            return {"thinkingBudget": _BUDGETS.get(effort, 24576)}
+        return {"thinkingLevel": effort.upper()}
+
+    async def attempt(self, request: Request, reader: Any, form: Form, more: Json) -> Reply:
+        reply = await super().attempt(request, reader, form, more)
+        limit = self.max_tokens(request, form.quirks)
         for _ in range(_MOST_CONTINUATIONS):
             if not (token := reader.continuation) or (limit and reply.usage.output_tokens >= limit):
                 break
             reader.go_on()
-            reply = await super().attempt(request, reader, quirks, {"continuationToken": token})
+            reply = await super().attempt(request, reader, form, {"continuationToken": token})
         return reply

@@ -8,9 +8,10 @@ from decimal import Decimal
 from typing import Any, Self
 
 import msgspec
-from msgspec import Raw
+from msgspec import Raw, Struct
 
-from rienda.core.messages import Assistant, Call, Json, Media, Message, Result, User
+from rienda.core.messages import Assistant, Call, Json, Media, Message, Result, ToolSpec, User
+from rienda.models import attachments, schemas
 from rienda.models.base import Request
 from rienda.models.settings import Settings
 
@@ -24,6 +25,18 @@ _usable_id = re.compile(r"[\w-]{1,40}", re.ASCII).fullmatch
 _illegal_in_name = re.compile(r"[^\w-]", re.ASCII).sub
 IMAGES = frozenset(("image/png", "image/jpeg", "image/gif", "image/webp"))
 PDF = "application/pdf"
+NO_DATA = Raw(b"null")
+"""The data of a `Native` that has none of the provider's blocks."""
+
+
+class Form(Struct, frozen=True):
+    """How a request is written for one model, after what it is known to refuse."""
+
+    quirks: frozenset[str] = frozenset()
+    left_out: frozenset[str] = frozenset()
+    """The keys of the attachments that are replaced by a note."""
+    trusted_from: int = 0
+    """Reasoning before this message is left out."""
 
 
 class History[S: Settings]:
@@ -35,13 +48,14 @@ class History[S: Settings]:
     field = "messages"
     usable_id = staticmethod(_usable_id)
 
-    def __init__(self, origin: str, settings: S, quirks: frozenset[str], request: Request) -> None:
+    def __init__(
+        self, origin: str, model: str, settings: S, quirks: frozenset[str], request: Request
+    ) -> None:
         self.origin = origin
-        self.model = origin.partition(":")[2]
+        self.model = model
         self.settings = settings
         self.quirks = quirks
-        self.trusted_from = 0
-        """Reasoning before this message was refused by the provider, and is left out."""
+        self.form = Form(quirks)
         self.ids: dict[str, str] = {}
         self._taken: set[str] = set()
         self._chunks = bytearray()
@@ -53,10 +67,10 @@ class History[S: Settings]:
         self._chunks += encode(fixed | {self.field: []})[:-2]
         self._add(first)
 
-    def twin(self, trusted_from: int) -> Self:
+    def twin(self, form: Form) -> Self:
         """A copy of one that has no messages yet, for a run to extend."""
         twin = copy.copy(self)
-        twin.trusted_from, twin._chunks, twin._taken = trusted_from, self._chunks.copy(), set()
+        twin.form, twin._chunks, twin._taken = form, self._chunks.copy(), set()
         twin._open = []
         return twin
 
@@ -70,6 +84,13 @@ class History[S: Settings]:
 
     def user(self, results: list[Result], said: list[User]) -> list[Any]:
         raise NotImplementedError
+
+    def parameters(self, tool: ToolSpec) -> Json:
+        """A tool's schema, as much of it as this model takes."""
+        schema = schemas.parameters(tool.parameters)
+        if f"in_words:{tool.name}" in self.quirks:
+            return schemas.in_words(schema)
+        return schemas.shape(schemas.inlined(schema)) if "plain_tools" in self.quirks else schema
 
     @property
     def size(self) -> int:
@@ -94,6 +115,8 @@ class History[S: Settings]:
                 self._open, waiting = [], False
                 self._add(self.assistant(message, self._admit(message, at)))
             else:
+                if message.media and self.form.left_out:
+                    message = attachments.without(message, self.form.left_out)
                 self._open.append(message)
                 waiting = True
         if waiting:
@@ -111,7 +134,8 @@ class History[S: Settings]:
             own = ours and self.usable_id(call.native_id) and call.native_id not in self._taken
             self.ids[call.id] = chosen = call.native_id if own else call.id
             self._taken.add(chosen)
-        return native.data if native and ours and at >= self.trusted_from else None
+        trusted = ours and at >= self.form.trusted_from
+        return native.data if native and trusted and native.data != NO_DATA else None
 
     def id(self, call: Call) -> str:
         return self.ids.get(call.id, call.id)
@@ -167,6 +191,12 @@ def words(said: User | Result) -> list[str]:
     return [filled(said.text)] if said.text.strip() or not said.media else []
 
 
+def cache_mark(cache: str | bool, quirks: frozenset[str]) -> Json | None:
+    """What asks Claude to cache a prompt, for that `cache` setting."""
+    hour = {"ttl": "1h"} if cache == "1h" else {}
+    return {"type": "ephemeral", **hour} if cache and "no_cache" not in quirks else None
+
+
 def b64(media: Media) -> str:
     return base64.b64encode(media.data).decode()
 
@@ -177,7 +207,7 @@ def data_url(media: Media) -> str:
 
 def as_text(media: Media) -> str:
     """Media that a provider cannot take: a text file's content, or else a description."""
-    label = " ".join(filter(None, (media.name, f"({media.mime}, {len(media.data)} bytes)")))
-    if media.mime.startswith("text/") or media.mime == "application/json":
+    label = attachments.label(media)
+    if attachments.is_text(media):
         return f"[Attachment {label}]\n{media.data.decode('utf-8-sig', errors='replace')}"
     return f"[Attachment {label} cannot be shown to this model]"

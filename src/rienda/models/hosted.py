@@ -1,81 +1,76 @@
 """What every model behind an HTTP API shares: settings, retries, learnt quirks and cost."""
 
 import asyncio
+import logging
 import os
+from collections.abc import Iterator, Mapping
 from decimal import Decimal
-from functools import cached_property
-from typing import Any, ClassVar
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from msgspec.structs import replace
 from yarl import URL
 
 from rienda.core.messages import NO_USAGE, Json, Usage
 from rienda.errors import ConfigError
-from rienda.models import connections, prices
+from rienda.models import connections, lessons, prices
+from rienda.models.adjusting import Adjuster, Lesson, Memory, recorded_form
 from rienda.models.base import Model, ModelError, Reply, Request
 from rienda.models.endpoint import Endpoint, Service, parse_url
 from rienda.models.failures import LONGEST_WAIT, Failed
-from rienda.models.history import History
+from rienda.models.history import Form, History
 from rienda.models.settings import Settings, parse
 from rienda.models.transport import CallbackFault, Reader, exchange
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo
+
+    from rienda.models.clouds.base import Cloud
 
 _OURS = (
     *("model", "messages", "input", "contents", "tools", "stream"),
     *("system", "instructions", "systemInstruction"),
 )
-_UNWANTED = (
-    r"unsupported|not (be )?(support|allow|permit)|deprecated|unknown|unrecogni|extra.(input|forb)"
-)
-_REFUSED_REASONING = r"signature|encrypted.content|thinking.{0,20}block|of type 'reasoning'"
+_TIER_FIELDS = ("speed", "service_tier", "serviceTier")
 _LONGEST_REPLY = 128_000
 _SAFE_REPLY = 4096
-
-
-def unwanted(field: str) -> str:
-    """The wordings in which servers refuse a field that they do not know."""
-    return f"({field}).{{0,120}}({_UNWANTED})|({_UNWANTED}).{{0,120}}({field})"
+_log = logging.getLogger("rienda")
 
 
 class _Learnt:
     """What a model keeps in a request's memo."""
 
-    history: History[Any] | None = None
-    quirks: frozenset[str] = frozenset()
-    trusted_from = 0
-
-    def forget_reasoning(self, request: Request, failed: Failed) -> bool:
-        """Go on without past reasoning that the provider no longer accepts, as after a new key."""
-        count = len(request.messages)
-        if (
-            failed.status != 400
-            or self.trusted_from == count
-            or not failed.says(_REFUSED_REASONING)
-        ):
-            return False
-        self.trusted_from, self.history = count, None
-        return True
+    def __init__(self, form: Form) -> None:
+        self.form = form
+        self.history: History[Any] | None = None
 
 
 class Hosted[S: Settings](Model):
     """An adapter names its service, its `History` and its `Reader`, and adds request fields."""
 
     provider: ClassVar[str]
-    service: ClassVar[Service]
+    service: Service
     reader: ClassVar[type[Reader]]
     history: ClassVar[type[History[Any]]]
     settings_type: type[S]
-    lessons: ClassVar[dict[str, str]] = {}
-    """Quirks that a refusal reveals, by its wording. The request is then sent without them."""
-    needs_limit: ClassVar[int] = 0
-    """The output limit to send by default, where the API demands one."""
+    own_lessons: ClassVar[tuple[Lesson, ...]] = ()
+    """What refusals reveal in this API, besides what they do in all of them."""
 
-    def __init__(self, name: str, **settings: Any) -> None:
-        self.model = name.strip()
-        self.name = f"{self.provider}:{self.model}"
-        self.settings = parse(self.settings_type, settings, self.name)
+    def __init__(self, name: str, cloud: Cloud | None = None, /, **settings: Any) -> None:
+        self.model, self.cloud = name.strip(), cloud
+        self.name = f"{cloud.name if cloud else self.provider}:{self.model}"
+        self.origin = f"{self.name} ({self.provider})" if cloud else self.name
+        """Marks the reasoning that it can read. On a cloud, the name does not tell the API."""
+        others = cloud.settings.__struct_fields__ if cloud else ()
+        self.settings = parse(self.settings_type, settings, self.name, others)
         if taken := [field for field in _OURS if field in self.settings.extra]:
             raise ConfigError(f"extra cannot set {taken[0]!r} for {self.name}: rienda writes it")
+        if cloud:
+            self.service = cloud.service
+        self.base_model = self.settings.base_model or self.model
         self.small = self.settings.small
+        self._memory = Memory()
+        self._listings: dict[str | None, prices.Listing] = {}
         self._last_opening: tuple[object, History[Any]] | None = None
 
     def __repr__(self) -> str:
@@ -95,11 +90,24 @@ class Hosted[S: Settings](Model):
     def headers(self) -> dict[str, str]:
         return {}
 
+    def default_limit(self, quirks: frozenset[str]) -> int:
+        """The output limit to send when none is set, where the API demands one."""
+        return 0
+
+    def streams_unasked(self, request: Request, quirks: frozenset[str]) -> bool:
+        return False
+
+    def level(self, asked: str) -> str:
+        """The provider's nearest word for a level of reasoning."""
+        return asked
+
     def rescue(self, request: Request, failed: Failed) -> Reply | None:
         """A reply that the provider reported as an error."""
         return None
 
     def advice(self, request: Request, failed: Failed) -> str:
+        if self.cloud and failed.status in (401, 403) and not self.endpoint.has_key:
+            return self.cloud.how_to_sign_in
         if failed.status == 401:
             return self.endpoint.key_hint
         if failed.status == 404:
@@ -109,47 +117,67 @@ class Hosted[S: Settings](Model):
     @cached_property
     def base(self) -> URL:
         given = self.settings.base_url or os.environ.get(self.service.url_variable, "").strip()
-        return parse_url(given or self.service.url, "base URL")
+        usual = self.cloud.address() if self.cloud and not given else self.service.url
+        return parse_url(given or usual, "base URL")
 
     @cached_property
     def endpoint(self) -> Endpoint:
         return Endpoint(self.base, self.service, self.settings, self.headers())
 
     @cached_property
-    def _urls(self) -> tuple[URL, URL]:
-        return self.endpoint.url(self.path(False)), self.endpoint.url(self.path(True))
+    def urls(self) -> tuple[URL, URL]:
+        """For a whole reply and for a stream. Working out a cloud's may block."""
+        paths = self.path(False), self.path(True)
+        if self.cloud:
+            paths = self.cloud.paths(self.base, self.model, *paths)
+        return self.endpoint.url(paths[0]), self.endpoint.url(paths[1])
 
     @cached_property
-    def _listing(self) -> prices.Listing | None:
+    def _entry(self) -> ModelInfo | None:
+        if self.cloud:
+            return prices.first_listed(self.base_model, [(self.service.listed_as, None)])
         try:
-            entry = prices.look_up(self.service, self.base, self.model)
+            return prices.look_up(self.service, self.base, self.base_model)
         except Failed:  # The first request will say what is wrong with the URL.
             return None
-        if entry is None:
-            return None
-        hour_cache = getattr(self.settings, "cache", None) == "1h"
-        return prices.Listing(entry, self.settings.extra.get("service_tier"), hour_cache)
+
+    @cached_property
+    def _asked_tier(self) -> str | None:
+        asked = (self.settings.extra.get(field) for field in _TIER_FIELDS)
+        return next((each.lower() for each in asked if isinstance(each, str)), None)
 
     @cached_property
     def window(self) -> int | None:  # type: ignore[override]
-        return self.settings.window or (self._listing.window if self._listing else None)
+        return self.settings.window or (self._entry.context_window if self._entry else None)
 
-    def price(self, usage: Usage) -> Decimal | None:
+    def price(self, usage: Usage, tier: str | None = None) -> Decimal | None:
         if self.settings.price:
             return prices.cost(self.settings.price, usage)
-        return self._listing.cost(usage) if self._listing else None
+        if self._entry is None:
+            return None
+        if (tier := tier or self._asked_tier) not in self._listings:
+            hour_cache = getattr(self.settings, "cache", None) == "1h"
+            self._listings[tier] = prices.Listing(self._entry, tier, hour_cache)
+        return self._listings[tier].cost(usage)
 
     def max_tokens(self, request: Request, quirks: frozenset[str]) -> int | None:
         """The limit to send. Servers refuse one above their own, which they do not publish."""
         own, left = self.settings.max_tokens, request.max_tokens
         if not own:
-            own = _SAFE_REPLY if "short" in quirks else self.needs_limit
+            own = _SAFE_REPLY if "short" in quirks else self.default_limit(quirks)
         if left is not None and left <= (own or _LONGEST_REPLY):
             return max(1, left)
         return own or None
 
     def temperature(self, quirks: frozenset[str]) -> float | None:
         return None if "no_temperature" in quirks else self.settings.temperature
+
+    def effort(self, quirks: frozenset[str]) -> str | None:
+        """The level of reasoning nearest to the setting, of those that have not been refused."""
+        if not (asked := self.settings.reasoning) or "no_thinking" in quirks:
+            return None
+        levels = map(self.level, lessons.nearest_levels(asked))
+        return next((each for each in levels if f"no_level:{each}" not in quirks), None)
 
     async def aclose(self) -> None:
         await connections.release()
@@ -159,73 +187,115 @@ class Hosted[S: Settings](Model):
 
     async def ask(self, request: Request, **more: Any) -> tuple[Reply, Reader]:
         """Try until there is a reply, or raise `ModelError`. `more` is added to the body."""
-        wasted, failures = NO_USAGE, 0
-        learnt: _Learnt = request.memo.get(self) or request.memo.setdefault(self, _Learnt())
+        learnt: _Learnt = request.memo.get(self) or request.memo.setdefault(
+            self, _Learnt(recorded_form(request, self.origin))
+        )
+        known = self.known_quirks(request)
+        if self._memory.kept:
+            known |= self._memory.quirks(request)
+        form = replace(learnt.form, quirks=learnt.form.quirks | known) if known else learnt.form
+        adjuster: Adjuster | None = None
+        wasted, failures, renewed = NO_USAGE, 0, False
         while True:
-            quirks = self.known_quirks(request) | learnt.quirks
-            reader = self.reader(self.name, request)
+            reader = self.reader(self.origin, request)
             try:
-                reply = await self.attempt(request, reader, quirks, more)
-                return replace(reply, usage=self._priced(reply.usage), wasted=wasted), reader
+                reply = await self.attempt(request, reader, form, more)
+                break
             except CallbackFault as carried:
                 raise carried.args[0] from None
             except Failed as error:
                 failed = error
             if reader.usage.tokens:
-                wasted += self._priced(reader.usage)
+                wasted += self._priced(reader.usage, reader.tier)
             if rescued := self.rescue(request, failed):
-                return replace(rescued, wasted=wasted), reader
-            if lesson := self._lesson(request, failed, quirks):
-                learnt.quirks |= {lesson}
-            elif not learnt.forget_reasoning(request, failed):
+                reply = rescued
+                break
+            if self.cloud and not renewed and (renewed := self.cloud.renew(failed)):
+                continue
+            adjuster = adjuster or Adjuster(request, form, partial(self._written, request))
+            if not adjuster.adjust(failed, self._lessons(request, failed, form.quirks)):
                 pause = failed.pause(failures)
                 if not failed.retry or failures >= self.settings.retries or pause > LONGEST_WAIT:
                     raise ModelError(failed.kind, self._line(request, failed, failures), wasted)
+                if failed.stream_at_fault:
+                    adjuster.add_quirk("no_stream")
                 failures += 1
                 await asyncio.sleep(pause)
+            form = adjuster.form
+        if adjuster:  # Only a reply shows that the changes were the right ones.
+            learnt.form = replace(form, quirks=form.quirks - known)
+            self._memory.keep(adjuster.lessons, request)
+            reply = adjuster.record(reply, self.origin)
+            for notice in adjuster.notices:
+                _log.warning("%s: %s", self.name, self._redacted(notice))
+        if reply.stop == "length" and self.default_limit(form.quirks):
+            learnt.form = replace(learnt.form, quirks=learnt.form.quirks | {"cut_off"})
+        usage = self._priced(reply.usage, reader.tier)
+        return replace(reply, usage=usage, wasted=wasted, model=self.name), reader
 
-    async def attempt(
-        self, request: Request, reader: Any, quirks: frozenset[str], more: Json
-    ) -> Reply:
+    async def attempt(self, request: Request, reader: Any, form: Form, more: Json) -> Reply:
         """Send the request once, and return what the reader makes of the answer."""
-        endpoint, settings, learnt = self.endpoint, self.settings, request.memo[self]
-        streamed = request.on_text is not None if settings.stream is None else settings.stream
+        learnt: _Learnt = request.memo[self]
         history = learnt.history
-        if not history or history.quirks != quirks or not history.continues(request.messages):
-            history = learnt.history = self._opening(request, quirks).twin(learnt.trusted_from)
-        fields = _given(self.fields(request, streamed, quirks))
-        body = history.body(request, _merged(_merged(fields, settings.extra), more))
-        reader.history = history
-        await exchange(endpoint, self._urls[streamed], body, reader, streamed, settings)
-        reply: Reply = reader.reply()
-        return reply
+        if not history or history.form != form or not history.continues(request.messages):
+            history = learnt.history = self._opening(request, form.quirks).twin(form)
+        streamed = self._streams(request, form.quirks)
+        body = self._body(request, history, streamed, more)
+        if self.cloud:
+            signing = partial(self._signed, self.cloud, streamed, body)
+            headers = await self.cloud.in_thread(signing, self.settings.timeout)
+        else:
+            headers = self.endpoint.headers
+        reader.history, url = history, self.urls[streamed]
+        return await exchange(self.endpoint, url, headers, body, reader, streamed, self.settings)
+
+    def _signed(self, cloud: Cloud, streamed: bool, body: bytes) -> Mapping[str, str]:
+        url, headers = self.urls[streamed], self.endpoint.headers
+        return headers if self.endpoint.has_key else cloud.signed(url, dict(headers), body)
+
+    def _streams(self, request: Request, quirks: frozenset[str]) -> bool:
+        if self.settings.stream is not None:
+            return self.settings.stream
+        wanted = request.on_text is not None or self.streams_unasked(request, quirks)
+        return wanted and "no_stream" not in quirks
+
+    def _body(self, request: Request, history: History[Any], streamed: bool, more: Json) -> bytes:
+        fields = _given(self.fields(request, streamed, history.quirks))
+        return history.body(request, _merged(_merged(fields, self.settings.extra), more))
+
+    def _written(self, request: Request, form: Form) -> bytes:
+        history = self._opening(request, form.quirks).twin(form)
+        return self._body(request, history, self._streams(request, form.quirks), {})
 
     def _opening(self, request: Request, quirks: frozenset[str]) -> History[Any]:
         """An agent's runs all start alike, so its tools are converted and encoded once."""
         key, last = (request.instructions, [*request.tools], quirks), self._last_opening
         if not last or last[0] != key:
-            last = self._last_opening = key, self.history(self.name, self.settings, quirks, request)
+            history = self.history(self.origin, self.model, self.settings, quirks, request)
+            last = self._last_opening = key, history
         return last[1]
 
-    def _priced(self, usage: Usage) -> Usage:
+    def _priced(self, usage: Usage, tier: str | None) -> Usage:
         if usage.cost is not None and not self.settings.price:
             return usage
-        cost = self.price(usage)
+        cost = self.price(usage, tier)
         return usage if cost is None else replace(usage, cost=cost)
 
-    def _lesson(self, request: Request, failed: Failed, quirks: frozenset[str]) -> str | None:
-        if failed.status not in (400, 404, 422, 500):
-            return None
+    def _lessons(
+        self, request: Request, failed: Failed, quirks: frozenset[str]
+    ) -> Iterator[Lesson]:
+        """What that refusal might teach. Nothing in `extra`, and no limit, is ever taken away."""
         if failed.kind != "overflow":
-            lessons = self.lessons
-            if self.settings.temperature is not None:
-                lessons = lessons | {"no_temperature": unwanted("temperature")}
-            for quirk, wording in lessons.items():
-                if quirk not in quirks and failed.says(wording):
-                    return quirk
-        ours = 0 if self.settings.max_tokens else self.max_tokens(request, quirks) or 0
-        too_long = ours > _SAFE_REPLY and failed.says("max_?(completion_|output_?)?tokens")
-        return "short" if too_long else None
+            yield from lessons.about_tools(request, failed)
+            yield from self.own_lessons
+            yield lessons.NO_TEMPERATURE
+            if (level := self.effort(quirks)) in lessons.LEVELS:
+                yield from lessons.about_reasoning(level, failed)
+        if (self.max_tokens(request, quirks) or 0) > _SAFE_REPLY:
+            yield lessons.SHORT_REPLIES
+
+    def _redacted(self, text: str) -> str:
+        return self.endpoint.redact(text, self.cloud.secrets if self.cloud else ())
 
     def _line(self, request: Request, failed: Failed, failures: int) -> str:
         if "endpoint" not in vars(self):
@@ -235,7 +305,7 @@ class Hosted[S: Settings](Model):
             notes.append(f"it asks for a pause of {failed.wait:.0f} s")
         if failures:
             notes.append(f"tried {failures + 1} times")
-        return f"{self.name}: {self.endpoint.redact('; '.join(filter(None, notes)))}"
+        return f"{self.name}: {self._redacted('; '.join(filter(None, notes)))}"
 
 
 def _given(fields: Json) -> Json:

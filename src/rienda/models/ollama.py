@@ -3,21 +3,23 @@
 import os
 import re
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
 from yarl import URL
 
 from rienda.core.messages import Assistant, Call, Json, Native, Result, ToolSpec, Usage, User
-from rienda.models import history, schemas
+from rienda.models import history, lessons, schemas
+from rienda.models.adjusting import Lesson
 from rienda.models.base import Reply, Request
-from rienda.models.compatible import GRAMMAR, Compatible, TemplateReader, Token
+from rienda.models.compatible import Compatible, TemplateReader, Token
 from rienda.models.endpoint import Service, parse_url
-from rienda.models.failures import Failed, cut_short, reported
+from rienda.models.failures import Failed, cut_short, garbled, reported
 from rienda.models.history import History, decode, encode
 from rienda.models.hosted import given
 from rienda.models.settings import Settings
+from rienda.models.transport import WholeCalls, is_unbroken
 
 _WINDOW = 32_768
 _NO_TOOLS = frozenset({"no_tools"})
@@ -32,9 +34,7 @@ class OllamaHistory(History[Settings]):
         return fixed, system if request.instructions else []
 
     def _tool(self, tool: ToolSpec) -> Json:
-        schema = schemas.inlined(schemas.parameters(tool.parameters))
-        if "grammar" in self.quirks:
-            schema = schemas.shape(schema)
+        schema = schemas.inlined(self.parameters(tool))
         function = {"name": tool.name, "description": tool.description, "parameters": schema}
         return {"type": "function", "function": function}
 
@@ -71,10 +71,12 @@ class OllamaHistory(History[Settings]):
 class _Function(Struct):
     name: str = ""
     arguments: Raw = Raw(b"{}")
+    index: int | None = None
 
 
 class _Call(Struct):
     function: _Function
+    id: str | None = None
 
 
 class _Message(Struct):
@@ -102,7 +104,8 @@ class OllamaReader(TemplateReader):
     def __init__(self, origin: str, request: Request) -> None:
         super().__init__(origin, request)
         self._thoughts: list[str] = []
-        self._calls: list[Call] = []
+        self._calls = WholeCalls()
+        self._indexes: set[int] = set()
         self._end: _Chunk | None = None
 
     @property
@@ -121,10 +124,12 @@ class OllamaReader(TemplateReader):
         if message := chunk.message:
             self.say(message.content)
             self._thoughts.append(message.thinking or "")
-            for call in message.tool_calls or ():
-                self._calls.append(
-                    Call(call.function.name, bytes(call.function.arguments).decode())
-                )
+            self._calls.next_event()
+            for each in message.tool_calls or ():
+                function = each.function
+                arguments = bytes(function.arguments).decode()
+                self._calls.add(Call(function.name, arguments, "", each.id or ""), function.index)
+                self._indexes.add(function.index or 0)
         if chunk.done:
             self.ended = True
             self._end, self.usage = chunk, Usage(chunk.prompt_eval_count, chunk.eval_count)
@@ -133,14 +138,15 @@ class OllamaReader(TemplateReader):
     def reply(self) -> Reply:
         if self._end is None:
             raise cut_short()
+        if self.streamed and not is_unbroken(self._indexes, first=0):
+            raise garbled()
         thought = self.thought
         return Reply(
             "".join(self.pieces),
-            tuple(self._calls),
+            tuple(self._calls.calls),
             "length" if self._end.done_reason == "length" else "end",
             self.usage,
             Native(self.origin, Raw(encode({"thinking": thought}))) if thought else None,
-            self.origin,
         )
 
 
@@ -150,12 +156,13 @@ class Ollama(Compatible[Settings]):
     reader = OllamaReader
     history = OllamaHistory
     settings_type = Settings
-    lessons: ClassVar[dict[str, str]] = {
-        "grammar": GRAMMAR,
-        "no_images": r"image input|not support (vision|image|multimodal)",
-        "no_levels": r"think value",
-        "no_format": r"schema in format|invalid format",
-    }
+    own_lessons = (
+        Lesson("grammar", lessons.GRAMMAR, "output"),
+        lessons.NO_IMAGES,
+        Lesson("no_levels", "think value"),
+        Lesson("no_thinking", "not support thinking", notice="reasoning is left out"),
+        Lesson("no_format", r"schema in format|invalid format", "output"),
+    )
 
     @cached_property
     def base(self) -> URL:
@@ -185,8 +192,11 @@ class Ollama(Compatible[Settings]):
         """Ollama has no tool_choice, so only taking the tools away forbids a call."""
         return frozenset() if request.may_call else _NO_TOOLS
 
+    def level(self, asked: str) -> str:
+        return {"minimal": "low", "xhigh": "high", "max": "high"}.get(asked, asked)
+
     def fields(self, request: Request, streamed: bool, quirks: frozenset[str]) -> Json:
-        effort = self.settings.reasoning
+        effort = self.effort(quirks)
         schema = None if "no_format" in quirks else request.output_schema
         relax = schemas.shape if "grammar" in quirks else schemas.for_grammar
         level = (
@@ -207,7 +217,7 @@ class Ollama(Compatible[Settings]):
 
     def rescue(self, request: Request, failed: Failed) -> Reply | None:
         unreadable = failed.says("error parsing tool call")
-        return Reply(stop="invalid", model=self.name) if unreadable else None
+        return Reply(stop="invalid") if unreadable else None
 
     def advice(self, request: Request, failed: Failed) -> str:
         if failed.status == 404 and failed.says("model"):

@@ -3,20 +3,20 @@
 import os
 import re
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Raw
 
 from rienda.core.messages import Assistant, Json, Media, Result, ToolSpec, User
-from rienda.models import history, schemas
+from rienda.models import history, lessons, schemas
+from rienda.models.adjusting import Lesson, unwanted
 from rienda.models.base import Reply, Request
 from rienda.models.chat_reader import ChatReader
-from rienda.models.compatible import GRAMMAR, Compatible
+from rienda.models.compatible import Compatible
 from rienda.models.endpoint import Service
 from rienda.models.failures import Failed
 from rienda.models.history import History
-from rienda.models.hosted import unwanted
 from rienda.models.settings import Settings
 from rienda.models.text_calls import written_calls
 
@@ -48,6 +48,7 @@ def strict_output(schema: Json) -> Json | None:
 
 class ChatSettings(Settings, frozen=True, kw_only=True):
     replay_reasoning: bool = True
+    cache: Literal["5m", "1h"] | bool = "5m"
 
 
 class ChatHistory(History[ChatSettings]):
@@ -65,11 +66,9 @@ class ChatHistory(History[ChatSettings]):
         return fixed, system if request.instructions else []
 
     def _tool(self, tool: ToolSpec) -> Json:
-        schema = schemas.parameters(tool.parameters)
+        schema = self.parameters(tool)
         if "official" not in self.quirks:
             schema = schemas.inlined(schema)
-        if "grammar" in self.quirks:
-            schema = schemas.shape(schema)
         function = {"name": tool.name, "description": tool.description, "parameters": schema}
         return {"type": "function", "function": function}
 
@@ -144,27 +143,47 @@ class OpenAIChat(Compatible[ChatSettings]):
     reader = ChatReader
     history = ChatHistory
     settings_type = ChatSettings
-    lessons: ClassVar[dict[str, str]] = {
-        "grammar": GRAMMAR,
-        "no_effort": _TOOLS_NEED_RESPONSES,
-        "needs_reasoning": r"reasoning_content.{0,80}(must be passed|is missing)|missing.{0,9}reas",
-        "no_reasoning": unwanted(r"reasoning(_content|_details)?\b"),
-        "no_usage": "stream_options",
-        "completion_limit": r"use 'max_completion_tokens'",
-        "no_system": unwanted(r"system (role|message|prompt)|'system'|developer instruction"),
-        "alternate": r"must alternate|role 'user' after role 'tool'",
-        "needs_content": r"content.{0,40}(is required|field required|missing)|missing.{0,9}content",
-        "no_images": unwanted("image") + r"|not a multimodal|support image|image_url is only",
-        "no_files": unwanted(r"\bfile\b|content(\[\])?.type") + r"|content.{0,30}must be a string",
-        "any_json": _FORMAT,
-        "no_format": _FORMAT,
-    }
+    own_lessons = (
+        Lesson("grammar", lessons.GRAMMAR, "output"),
+        Lesson(
+            "no_effort",
+            _TOOLS_NEED_RESPONSES,
+            "tools",
+            "reasoning is turned off, since only openai: can reason and call tools together",
+        ),
+        Lesson(
+            "needs_reasoning",
+            r"reasoning_content.{0,80}(must be passed|is missing)|missing.{0,9}reas",
+        ),
+        Lesson("no_reasoning", unwanted(r"reasoning(_content|_details)?\b")),
+        Lesson("no_usage", "stream_options"),
+        Lesson("completion_limit", r"use 'max_completion_tokens'"),
+        Lesson(
+            "no_system", unwanted(r"system (role|message|prompt)|'system'|developer instruction")
+        ),
+        Lesson("alternate", r"must alternate|role 'user' after role 'tool'"),
+        Lesson(
+            "needs_content",
+            r"content.{0,40}(is required|field required|missing)|missing.{0,9}content",
+        ),
+        lessons.NO_IMAGES,
+        Lesson(
+            "no_files",
+            unwanted(r"['`]file['`]|content(\[\])?.type") + r"|content.{0,30}must be a string",
+            "run",
+            "PDFs are only described to the model",
+        ),
+        lessons.NO_CACHE,
+        Lesson("any_json", _FORMAT, "output"),
+        Lesson("no_format", _FORMAT, "output"),
+    )
 
     @cached_property
     def _known(self) -> frozenset[str]:
-        name = self.model.lower()
+        name = self.base_model.lower()
         found = {
             "official": re.match(OPENAI.names, name),
+            "claude": re.match("~?anthropic/", name),  # OpenRouter's name for it.
             "needs_reasoning": name.startswith("deepseek-"),
             "alternate": re.search("(mi[sx]|mini?s|code?s|devs|magis|pix)tral", name),
         }
@@ -177,16 +196,18 @@ class OpenAIChat(Compatible[ChatSettings]):
         return "chat/completions"
 
     def headers(self) -> dict[str, str]:
-        return account_headers() if "official" in self._known else {}
+        return account_headers() if "official" in self._known and not self.cloud else {}
 
     def fields(self, request: Request, streamed: bool, quirks: frozenset[str]) -> Json:
         renamed = "official" in quirks or "completion_limit" in quirks
+        effort = None if "no_levels" in quirks else self.effort(quirks)
         fields: Json = {
             "max_completion_tokens" if renamed else "max_tokens": self.max_tokens(request, quirks),
             "temperature": self.temperature(quirks),
-            "reasoning_effort": self.settings.reasoning
-            or ("none" if "no_effort" in quirks else None),
+            "reasoning_effort": "none" if "no_effort" in quirks else effort,
         }
+        if "claude" in quirks:
+            fields["cache_control"] = history.cache_mark(self.settings.cache, quirks)
         if request.tools and not request.may_call:
             fields["tool_choice"] = "none"
         if request.output_schema is not None and "no_format" not in quirks:
@@ -206,8 +227,8 @@ class OpenAIChat(Compatible[ChatSettings]):
         text = msgspec.json.decode(written[1]) if written and request.may_call else ""
         found = written_calls(text, request.tools)
         if found and found.calls:
-            return Reply(found.text, found.calls, model=self.name)
-        return Reply(stop="invalid", model=self.name)
+            return Reply(found.text, found.calls)
+        return Reply(stop="invalid")
 
     def advice(self, request: Request, failed: Failed) -> str:
         if "official" in self._known and failed.says(f"{_TOOLS_NEED_RESPONSES}|reasoning_effort"):

@@ -1,20 +1,23 @@
 """`openai:`, for the Responses API, with nothing stored at the provider."""
 
 import re
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from rienda.core.messages import Assistant, Call, Json, Media, Native, Result, Stop, Usage, User
-from rienda.models import history, schemas
+from rienda.models import history
+from rienda.models.adjusting import Lesson, unwanted
 from rienda.models.base import Reply, Request
-from rienda.models.failures import Failed, cut_short, reported
+from rienda.models.failures import Failed, cut_short, garbled, reported
 from rienda.models.history import History, decode, encode
-from rienda.models.hosted import Hosted, unwanted
+from rienda.models.hosted import Hosted
 from rienda.models.openai_chat import OPENAI, account_headers, strict_output
 from rienda.models.settings import Settings
-from rienda.models.transport import Reader
+from rienda.models.transport import Reader, is_unbroken
 
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.done")
 
@@ -51,7 +54,7 @@ class ResponsesHistory(History[Settings]):
                     "type": "function",
                     "name": tool.name,
                     "description": tool.description,
-                    "parameters": schemas.parameters(tool.parameters),
+                    "parameters": self.parameters(tool),
                     "strict": False,  # Left out, it would make every optional argument required.
                 }
                 for tool in request.tools
@@ -112,6 +115,7 @@ class _Response(Struct):
     output: list[Json] | None = None
     usage: _Usage | None = None
     incomplete_details: _Details | None = None
+    service_tier: str | None = None
     error: Any = None
 
 
@@ -119,6 +123,7 @@ class _Event(Struct):
     type: str = ""
     delta: Any = None
     item: Json | None = None
+    output_index: int | None = None
     response: _Response | None = None
     error: Any = None
 
@@ -147,11 +152,58 @@ _decode_response = msgspec.json.Decoder(_Response).decode
 _decode_event = msgspec.json.Decoder(_Event).decode
 
 
+_Placed = tuple[int | None, Json]
+"""An item, and its index in the output if the server gave one."""
+_IDENTITIES: tuple[Callable[[int | None, Json], object], ...] = (
+    lambda index, item: (index, item.get("id"), item.get("call_id"), item.get("arguments")),
+    lambda index, item: (item.get("id"), item.get("call_id"), item.get("arguments")),
+    lambda index, item: item.get("id"),
+    lambda index, item: item.get("call_id"),
+    lambda index, item: item.get("name") and (item["name"], item.get("arguments")),
+    lambda index, item: index,
+    lambda index, item: item.get("type") != "function_call" or None,
+)
+"""How to know an item again, surest first. Gateways may give it a new id in each event."""
+
+
+def _merged(done: list[_Placed], final: list[Json]) -> list[Json]:
+    """The final list, with each item as its own event gave it, and with any that it lacks.
+
+    Encrypted reasoning is final only in that event, but an item may have had none.
+    """
+    if [item for _, item in done] == final:
+        return final
+    unmatched, output = dict(enumerate(final)), dict(enumerate(final))
+    for identity in _IDENTITIES:
+        places: dict[str, list[int]] = {}
+        for at, item in unmatched.items():
+            if (key := identity(at, item)) is not None:
+                places.setdefault(repr((item.get("type"), key)), []).append(at)
+        left = []
+        for index, item in done:
+            if found := places.get(repr((item.get("type"), identity(index, item)))):
+                at = found.pop(0)
+                output[at] = item
+                del unmatched[at]
+            else:
+                left.append((index, item))
+        done = left
+    if _count_calls([item for _, item in done]) and _count_calls([*unmatched.values()]):
+        raise garbled()  # They may be one call, told in two ways.
+    placed = [(len(final) if index is None else index, item) for index, item in done]
+    return [item for _, item in sorted([*placed, *output.items()], key=lambda each: each[0])]
+
+
+def _count_calls(items: list[Json]) -> int:
+    return sum(item.get("type") == "function_call" for item in items)
+
+
 class ResponsesReader(Reader):
     def __init__(self, origin: str, request: Request) -> None:
         super().__init__(origin, request)
-        self._done: list[Json] = []
-        self._reply: Reply | None = None
+        self._done: dict[tuple[int | None, bytes], _Placed] = {}
+        self._calls_begun: set[int | None] = set()
+        self._response: _Response | None = None
 
     def whole(self, body: bytes) -> None:
         self._end(_decode_response(body))
@@ -163,7 +215,9 @@ class ResponsesReader(Reader):
         if event.type in ("response.output_text.delta", "response.refusal.delta"):
             self.say(event.delta if isinstance(event.delta, str) else None)
         elif event.type == "response.output_item.done" and event.item:
-            self._done.append(event.item)
+            self._done[event.output_index, encode(event.item)] = event.output_index, event.item
+        elif event.item and event.item.get("type") == "function_call":
+            self._calls_begun.add(event.output_index)
         elif event.type in _ENDINGS and event.response:
             self._end(event.response)
         elif event.type == "error" or event.error:
@@ -171,6 +225,7 @@ class ResponsesReader(Reader):
         return event.type != "keepalive"
 
     def _end(self, response: _Response) -> None:
+        self.tier = response.service_tier
         if usage := response.usage:
             read = usage.input_tokens_details or _Details()
             self.usage = Usage(
@@ -184,17 +239,37 @@ class ResponsesReader(Reader):
             raise reported(response.error or f"the response ended as {response.status}")
         if response.status in ("queued", "in_progress"):
             raise Failed("request", "the response is only queued: background mode is not supported")
+        self._response, self.ended = response, True
+
+    def reply(self) -> Reply:
+        if (response := self._response) is None:
+            raise cut_short()
         if response.output is None and not self._done:
             raise Failed("outage", "the server sent a reply with no output", retry=True)
         stop: Stop = "end"
+        reason = (response.incomplete_details or _Details()).reason
         if response.status == "incomplete":
-            filtered = (response.incomplete_details or _Details()).reason == "content_filter"
-            stop = "refusal" if filtered else "length"
-        # Encrypted reasoning is final in its own event, but a cut-off item may have no event.
-        output = self._done + (response.output or [])[len(self._done) :]
-        self._reply, self.ended = self._read(output, stop), True
+            stop = "refusal" if reason == "content_filter" else "length"
+        output = response.output or []
+        if self._done or self._calls_begun:
+            output = _merged([*self._done.values()], output)
+            self._check_calls(output, stop, listed=bool(response.output))
+        reply = self._read(output, stop)
         if not self.pieces:
-            self.say(self._reply.text)
+            self.say(reply.text)
+        return replace(reply, refusal=reason or "") if stop == "refusal" else reply
+
+    def _check_calls(self, output: list[Json], stop: Stop, listed: bool) -> None:
+        """`listed` says that the last event had the output. Some servers leave it out."""
+        calls = [
+            repr((item.get("call_id"), item.get("name"), item.get("arguments")))
+            for item in output
+            if item.get("type") == "function_call"
+        ]
+        indexes = {index for index, _ in self._done if index is not None}
+        lost = len(calls) < len(self._calls_begun) or not (listed or is_unbroken(indexes, first=0))
+        if stop == "end" and (lost or len(set(calls)) < len(calls)):
+            raise garbled()
 
     def _read(self, output: list[Json], stop: Stop) -> Reply:
         typed = {
@@ -230,12 +305,7 @@ class ResponsesReader(Reader):
             kept.append(slot)
         plain = kept in ([], [{"type": "message"}])
         native = None if plain else Native(self.origin, Raw(encode(kept)))
-        return Reply(text, tuple(calls), stop, self.usage, native, self.origin)
-
-    def reply(self) -> Reply:
-        if self._reply is None:
-            raise cut_short()
-        return self._reply
+        return Reply(text, tuple(calls), stop, self.usage, native)
 
 
 class OpenAIResponses(Hosted[Settings]):
@@ -244,26 +314,28 @@ class OpenAIResponses(Hosted[Settings]):
     reader = ResponsesReader
     history = ResponsesHistory
     settings_type = Settings
-    lessons: ClassVar[dict[str, str]] = {
-        "no_include": unwanted(r"encrypted content|\binclude\b"),
-        "no_format": r"text\.format|response.format|json.schema",
-    }
+    own_lessons = (
+        Lesson("no_include", unwanted(r"encrypted content|\binclude\b")),
+        Lesson("no_format", r"text\.format|response.format|json.schema", "output"),
+    )
 
     def path(self, streamed: bool) -> str:
         return "responses"
 
     def headers(self) -> dict[str, str]:
-        return account_headers() if re.match(OPENAI.names, self.model) else {}
+        official = re.match(OPENAI.names, self.model) and not self.cloud
+        return account_headers() if official else {}
 
     def fields(self, request: Request, streamed: bool, quirks: frozenset[str]) -> Json:
         limit, schema = self.max_tokens(request, quirks), request.output_schema
         described = strict_output(schema) if schema and "no_format" not in quirks else None
+        effort = None if "no_levels" in quirks else self.effort(quirks)
         return {
             "store": False,
             "include": None if "no_include" in quirks else ["reasoning.encrypted_content"],
             "max_output_tokens": limit and max(16, limit),  # The least that the API takes.
             "temperature": self.temperature(quirks),
-            "reasoning": self.settings.reasoning and {"effort": self.settings.reasoning},
+            "reasoning": effort and {"effort": effort},
             "text": described and {"format": {"type": "json_schema", **described}},
             "tool_choice": "none" if request.tools and not request.may_call else None,
             "stream": streamed or None,
@@ -272,7 +344,6 @@ class OpenAIResponses(Hosted[Settings]):
     def advice(self, request: Request, failed: Failed) -> str:
         advice = super().advice(request, failed)
         if failed.status == 404 and not failed.says("model"):
-            return (
-                f"{advice}; a server that has only Chat Completions needs openai-chat:{self.model}"
-            )
+            chat = 'api="openai-chat"' if self.cloud else f"openai-chat:{self.model}"
+            return f"{advice}; a server that has only Chat Completions needs {chat}"
         return advice

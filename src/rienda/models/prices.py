@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
@@ -36,7 +37,7 @@ class Listing:
     def __init__(self, entry: ModelInfo, tier: str | None, hour_cache: bool) -> None:
         self.window = entry.context_window
         self._entry = entry
-        self._context = {"service_tier": tier} if tier else None
+        self._context = {"service_tier": tier, "speed": tier} if tier else None
         self._written = "cache_write_1h_mtok" if hour_cache else "cache_write_mtok"
         self._minute = -1.0
 
@@ -82,6 +83,11 @@ def look_up(service: Service, base: URL, model: str) -> ModelInfo | None:
         searches.append((None, str(base.with_user(None))))
     if re.match(service.names, model):
         searches.append((service.listed_as, None))
+    return first_listed(model, searches)
+
+
+def first_listed(model: str, searches: Iterable[tuple[str | None, str | None]]) -> ModelInfo | None:
+    """Each search is by a provider's name in the list, or by its address."""
     for provider, url in searches:
         from genai_prices.data_snapshot import get_snapshot  # It takes 0.2 s.
 

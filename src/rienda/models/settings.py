@@ -1,6 +1,6 @@
 """What a user can set on a hosted model. Every value can be written in TOML."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Annotated, Any
 
@@ -43,6 +43,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     max_tokens: Positive | None = None
     temperature: float | None = None
     reasoning: str | None = None
+    base_model: str | None = None
     window: Positive | None = None
     small: bool = False
     price: Price | None = None
@@ -52,11 +53,16 @@ class Settings(Struct, frozen=True, kw_only=True):
         return f"{type(self).__name__}(…)"  # Several fields may hold a secret.
 
 
-def parse[S: Settings](kind: type[S], given: Mapping[str, Any], model: str) -> S:
-    """The settings, or a `ConfigError` that names the wrong one and never shows its value."""
+def parse[S: Struct](
+    kind: type[S], given: Mapping[str, Any], model: str, others: Sequence[str] = ()
+) -> S:
+    """The settings, or a `ConfigError` that names the wrong one and never shows its value.
+
+    `others` are the names of settings that the model takes apart from these.
+    """
     for name in given:
         if name not in kind.__struct_fields__:
-            hint = nearest(name, kind.__struct_fields__)
+            hint = nearest(name, (*kind.__struct_fields__, *others))
             raise ConfigError(f"{model} has no setting {name!r}. {hint}")
     plain = {name: str(v) if hasattr(v, "__fspath__") else v for name, v in given.items()}
     try:

@@ -2,17 +2,18 @@
 
 import asyncio
 import io
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import aiohttp
 import msgspec
 from yarl import URL
 
-from rienda.core.messages import NO_USAGE, Usage
+from rienda.core.messages import NO_USAGE, Call, Usage
 from rienda.models import connections
 from rienda.models.base import Reply, Request
 from rienda.models.endpoint import Endpoint
-from rienda.models.failures import Failed, refusal
+from rienda.models.failures import Failed, garbled, refusal
 from rienda.models.history import History
 from rienda.models.settings import Settings
 
@@ -31,6 +32,10 @@ class Reader:
     usage: Usage = NO_USAGE
     ended = False
     """Whether the stream's last event has come."""
+    streamed = False
+    """Whether the reply came as a stream, whose events may be lost, repeated or out of order."""
+    tier: str | None = None
+    """The speed or service tier that the provider says it used, which sets the price."""
     history: History[Any]
     """What was sent."""
 
@@ -66,6 +71,35 @@ class Reader:
         raise NotImplementedError
 
 
+def is_unbroken(indexes: Collection[int], first: int) -> bool:
+    """Whether no index is missing from a set that should begin at `first`, or before it."""
+    return not indexes or (min(indexes) <= first and max(indexes) - min(indexes) < len(indexes))
+
+
+class WholeCalls:
+    """The calls of a dialect in which each one comes whole, inside one event of a stream."""
+
+    def __init__(self) -> None:
+        self.calls: list[Call] = []
+        self._earlier: set[tuple[Call, int | None]] = set()
+        self._latest: list[tuple[Call, int | None]] = []
+
+    def next_event(self) -> None:
+        if self._latest:
+            self._earlier.update(self._latest)
+            self._latest.clear()
+
+    def add(self, call: Call, index: int | None = None) -> bool:
+        """False for a repeat. Without an id, it could as well be the model calling twice."""
+        if (call, index) in self._earlier:
+            if not call.native_id:
+                raise garbled()
+            return False
+        self._latest.append((call, index))
+        self.calls.append(call)
+        return True
+
+
 class Events:
     """Splits a stream into the data of its server-sent events, or into its lines of JSON."""
 
@@ -99,9 +133,32 @@ class Events:
 
 
 async def exchange(
-    endpoint: Endpoint, url: URL, body: bytes, reader: Reader, streamed: bool, settings: Settings
+    endpoint: Endpoint,
+    url: URL,
+    headers: Mapping[str, str],
+    body: bytes,
+    reader: Reader,
+    streamed: bool,
+    settings: Settings,
+) -> Reply:
+    """Send the body and return what the reader makes of the answer, or raise `Failed`."""
+    try:
+        await _send(endpoint, url, headers, body, reader, streamed, settings)
+        return reader.reply()
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        cause = f"{endpoint.shown} sent something that is not a reply of this API ({error})"
+    raise Failed("outage", cause, retry=True)
+
+
+async def _send(
+    endpoint: Endpoint,
+    url: URL,
+    headers: Mapping[str, str],
+    body: bytes,
+    reader: Reader,
+    streamed: bool,
+    settings: Settings,
 ) -> None:
-    """Send the body and feed the reader, or raise `Failed`."""
     loop = asyncio.get_running_loop()
     pool = await connections.pool(loop)
     pool.busy += 1
@@ -112,7 +169,7 @@ async def exchange(
             pool.session.post(
                 url,
                 data=body if len(body) < _LARGE_BODY else io.BytesIO(body),
-                headers=endpoint.headers,
+                headers=headers,
                 proxy=endpoint.proxy,
                 ssl=endpoint.tls,
                 allow_redirects=False,
@@ -122,6 +179,7 @@ async def exchange(
             if response.status >= 300:
                 raise _refused(response, await _read(response))
             if "event-stream" in kind or (streamed and "application/json" not in kind):
+                reader.streamed = True
                 await _follow(response, reader, deadline, settings)
             else:
                 reader.whole(await _read(response))
@@ -130,9 +188,6 @@ async def exchange(
         if reader.ended:  # The reply is whole, however badly the server hung up.
             return
         failure = _unreachable(endpoint, error, loop.time() - progress)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        cause = f"{endpoint.shown} sent something that is not a reply of this API ({error})"
-        failure = Failed("outage", cause, retry=True)
     finally:
         pool.busy -= 1
     raise failure  # Out here it has no context: aiohttp's errors hold the request's headers.

@@ -1,0 +1,172 @@
+"""Asking again, in a form that the provider takes, after it has refused a part of a request."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from rienda.core.messages import Assistant, Native
+from rienda.models import attachments
+from rienda.models.attachments import Attachment
+from rienda.models.base import Reply, Request
+from rienda.models.failures import Failed
+from rienda.models.history import NO_DATA, Form, b64
+
+MOST_ADJUSTMENTS = 16
+"""For one reply."""
+_MOST_NAMED = 5
+_MOST_REMEMBERED = 64
+_ADJUSTABLE = (400, 404, 413, 415, 422, 500)
+_UNWANTED = (
+    r"unsupported|not (be )?(support|allow|permit)|deprecated|unknown|unrecogni|extra.(input|forb)"
+)
+_REFUSED_REASONING = r"signature|encrypted.content|thinking.{0,20}block|of type 'reasoning'"
+_REASONING = "reasoning"
+"""In `Native.left_out`, all the reasoning before that reply."""
+
+
+def unwanted(field: str) -> str:
+    """The wordings in which servers refuse a field that they do not know."""
+    return f"({field}).{{0,120}}({_UNWANTED})|({_UNWANTED}).{{0,120}}({field})"
+
+
+class Lesson(NamedTuple):
+    """A quirk of a model or server, and the wording of the refusal that reveals it."""
+
+    quirk: str
+    wording: str
+    holds_for: Literal["model", "tools", "output", "run"] = "model"
+    """Every request, those with the same tools or the same output schema, or only this run's."""
+    notice: str = ""
+    """The warning to log, if the quirk goes against one of the user's settings."""
+
+    def subject(self, request: Request) -> object:
+        if self.holds_for == "tools":
+            return tuple(request.tools)
+        return request.output_schema if self.holds_for == "output" else None
+
+
+class Memory:
+    """The lessons that led one model to a reply, kept for its other runs."""
+
+    def __init__(self) -> None:
+        self.kept: tuple[tuple[Lesson, object], ...] = ()
+
+    def keep(self, lessons: Iterable[Lesson], request: Request) -> None:
+        new = ((each, each.subject(request)) for each in lessons if each.holds_for != "run")
+        self.kept = (*self.kept, *(e for e in new if e not in self.kept))[-_MOST_REMEMBERED:]
+
+    def quirks(self, request: Request) -> frozenset[str]:
+        return frozenset(each.quirk for each, about in self.kept if each.subject(request) == about)
+
+
+def recorded_form(request: Request, origin: str) -> Form:
+    """Without what that model's earlier replies say it refused, in any run or process."""
+    form = Form()
+    for at, message in enumerate(request.messages):
+        native = message.native if isinstance(message, Assistant) else None
+        if native and native.left_out and native.origin == origin:
+            trusted_from = at if _REASONING in native.left_out else form.trusted_from
+            left_out = form.left_out.union(native.left_out) - {_REASONING}
+            form = Form(left_out=left_out, trusted_from=trusted_from)
+    return form
+
+
+class Adjuster:
+    """Changes the form of one request after each refusal. `write` gives the body for a form."""
+
+    def __init__(self, request: Request, form: Form, write: Callable[[Form], bytes]) -> None:
+        self.form = self._first = form
+        self.lessons: list[Lesson] = []
+        self._request, self._write = request, write
+        self._made = 0
+        self._body = b""
+        self._suspects: list[Attachment] = []
+        self._named: frozenset[str] = frozenset()
+        self._guesses: Iterator[list[Attachment]] | None = None
+        self._guessed: set[frozenset[str]] = set()
+        self._causes: dict[str, str] = {}
+
+    def adjust(self, failed: Failed, lessons: Iterable[Lesson]) -> bool:
+        """Whether there is another form to try. One that gives the same body is never tried."""
+        if failed.status not in _ADJUSTABLE or self._made == MOST_ADJUSTMENTS:
+            return False
+        self._body = self._write(self.form)
+        changed = (
+            self._forget_reasoning(failed)
+            or any(self._learn(each, failed) for each in lessons)
+            or self._leave_out_attachments(failed)
+        )
+        self._made += changed
+        return changed
+
+    def add_quirk(self, quirk: str) -> None:
+        self.form = replace(self.form, quirks=self.form.quirks | {quirk})
+
+    def _try(self, form: Form) -> bool:
+        if changes := self._write(form) != self._body:
+            self.form = form
+        return changes
+
+    def _learn(self, lesson: Lesson, failed: Failed) -> bool:
+        quirks = self.form.quirks
+        if lesson.quirk in quirks or not failed.says(lesson.wording):
+            return False
+        if not self._try(replace(self.form, quirks=quirks | {lesson.quirk})):
+            return False
+        self.lessons.append(lesson)
+        self._note(lesson.notice, failed)
+        return True
+
+    def _forget_reasoning(self, failed: Failed) -> bool:
+        """Past reasoning may no longer be accepted, as after a change of key."""
+        form = replace(self.form, trusted_from=len(self._request.messages))
+        return failed.status == 400 and failed.says(_REFUSED_REASONING) and self._try(form)
+
+    def _leave_out_attachments(self, failed: Failed) -> bool:
+        if not self._suspects:
+            every = attachments.suspects(self._request.messages, self._first.left_out)
+            self._suspects = [each for each in every if _holds(self._body, each)]
+        sent = [each for each in self._suspects if each.key not in self._named]
+        if not sent or not attachments.may_be_about_them(failed, sent, len(self._body)):
+            return False
+        self._note("an attachment is left out, and the model is told", failed)
+        part = attachments.part_named(failed, self._body)
+        named = {each.key for each in sent if _holds(part, each)}
+        if len(named) == 1 and len(self._named) < _MOST_NAMED:
+            self._named, self._guesses = self._named | named, None
+            return self._leave_out(frozenset())
+        self._guesses = self._guesses or attachments.guesses(failed, sent)
+        return any(self._leave_out(frozenset(e.key for e in g)) for g in self._guesses if g)
+
+    def _leave_out(self, guess: frozenset[str]) -> bool:
+        """A guess takes the place of the one before it, which was wrong."""
+        left_out = self._first.left_out | self._named | guess
+        if left_out in self._guessed:
+            return False
+        self._guessed.add(left_out)
+        return self._try(replace(self.form, left_out=left_out))
+
+    def _note(self, notice: str, failed: Failed) -> None:
+        if notice:
+            self._causes.setdefault(notice, str(failed))
+
+    @property
+    def notices(self) -> list[str]:
+        return [f"{notice}, after: {cause}" for notice, cause in self._causes.items()]
+
+    def record(self, reply: Reply, origin: str) -> Reply:
+        """The reply, with what was newly left out of the conversation, for the journal to keep."""
+        left_out = sorted(self.form.left_out - self._first.left_out)
+        if self.form.trusted_from != self._first.trusted_from:
+            left_out.append(_REASONING)
+        if not left_out:
+            return reply
+        data = reply.native.data if reply.native else NO_DATA
+        return replace(reply, native=Native(origin, data, tuple(left_out)))
+
+
+def _holds(body: bytes, attachment: Attachment) -> bool:
+    """Whether it is there as data. One that a provider cannot take is only described."""
+    data = b64(attachment.media).encode()
+    return b'"%b"' % data in body or b';base64,%b"' % data in body

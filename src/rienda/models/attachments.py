@@ -1,0 +1,111 @@
+"""Which attachments a provider refused, and how they are left out of a conversation."""
+
+import hashlib
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from rienda.core.messages import Assistant, Media, Message, Result, User
+from rienda.models.failures import Failed
+
+_NAMED = r"image|\bpdf|audio|video|document|\bfile\b|_file|file_|media.?type|inline.?data"
+_TOO_MANY = r"many.image|too (many|much) (image|media|file)|(most|maximum( of)?) \d+ (image|pdf)"
+_POLICY = r"_policy|content.?filter|invalid_prompt"
+_PLACE = re.compile(r"\b(?:messages|input|contents)(?:\.\w+|\[\d+\])+")
+_MOST_TRIED_ALONE = 3
+
+
+class Attachment(NamedTuple):
+    key: str
+    media: Media
+    new: bool
+    """No reply has come since it was added."""
+
+
+def is_text(media: Media) -> bool:
+    return media.mime.startswith("text/") or media.mime == "application/json"
+
+
+def label(media: Media) -> str:
+    return " ".join(filter(None, (media.name, f"({media.mime}, {len(media.data)} bytes)")))
+
+
+def _key(message: User | Result, media: Media) -> str:
+    """It covers the message too, so that a file which is fetched again gets another chance."""
+    owner = message.call.id if isinstance(message, Result) else message.text
+    return hashlib.sha256(owner.encode(errors="replace") + media.data).hexdigest()[:16]
+
+
+def without[M: User | Result](message: M, keys: frozenset[str]) -> M:
+    """The message, with a note for the model in place of each of those attachments."""
+    gone = [media for media in message.media if _key(message, media) in keys]
+    if not gone:
+        return message
+    notes = (
+        f"[Attachment {label(media)} was left out, because the model's provider refused it. "
+        "It may be too large, damaged, of a kind that you cannot read, or one too many]"
+        for media in gone
+    )
+    text = "\n\n".join(filter(None, (message.text, *notes)))
+    return replace(message, text=text, media=tuple(m for m in message.media if m not in gone))
+
+
+def suspects(messages: Sequence[Message], left_out: frozenset[str]) -> list[Attachment]:
+    """The attachments that could be refused, oldest first."""
+    replies = (at for at, message in enumerate(messages) if isinstance(message, Assistant))
+    last_reply = max(replies, default=-1)
+    every = (
+        Attachment(_key(message, media), media, at > last_reply)
+        for at, message in enumerate(messages)
+        if not isinstance(message, Assistant)
+        for media in message.media
+        if not is_text(media)
+    )
+    return [each for each in every if each.key not in left_out]
+
+
+def may_be_about_them(failed: Failed, sent: list[Attachment], body_size: int) -> bool:
+    """Some providers give no cause, so a refusal that names none may be."""
+    if failed.status == 413:
+        return sum(len(each.media.data) for each in sent) > body_size / 2
+    if failed.kind == "overflow" or failed.status == 404:
+        return failed.status == 404 and failed.says("image")
+    return failed.says(_NAMED) or (failed.kind == "request" and not failed.says(_POLICY))
+
+
+def part_named(failed: Failed, body: bytes) -> bytes:
+    """The part of the body whose place the refusal gives, such as `messages.7.content.2`."""
+    place = _PLACE.search(failed.body)
+    if not place or failed.says(_TOO_MANY):
+        return b""
+    node: Any = msgspec.json.decode(body)
+    for step in re.findall(r"\w+", place[0]):  # Some steps name a type, and lead nowhere.
+        if isinstance(node, list) and step.isdecimal() and int(step) < len(node):
+            node = node[int(step)]
+        elif isinstance(node, dict):
+            node = node.get(step, node)
+    return msgspec.json.encode(node)
+
+
+def guesses(failed: Failed, sent: list[Attachment]) -> Iterator[list[Attachment]]:
+    """What to try leaving out, from the least loss to the greatest.
+
+    The first request that is accepted is the paid answer, so there is no searching on from there.
+    """
+    new, old = [each for each in sent if each.new], [each for each in sent if not each.new]
+    if failed.status == 413 or failed.says(_TOO_MANY):
+        sizes = [len(each.media.data) for each in sent]
+        if failed.status == 413 and max(sizes) > sum(sizes) / 2:
+            yield [sent[sizes.index(max(sizes))]]
+        for kept in (len(sent) // 2, len(sent) // 8, 1):
+            yield sent[: len(sent) - kept]
+    elif failed.says(_NAMED):
+        largest_first = sorted(new or old, key=lambda each: -len(each.media.data))
+        yield from ([each] for each in largest_first[:_MOST_TRIED_ALONE])
+        yield from (largest_first[_MOST_TRIED_ALONE:], new, old)
+    else:
+        yield new
+    yield sent

@@ -1,0 +1,1 @@
+"""Bedrock, Vertex and Azure: other addresses and credentials for the same adapters."""
