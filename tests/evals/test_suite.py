@@ -3,7 +3,9 @@ import csv
 import io
 import itertools
 import json
+import re
 from collections import Counter
+from decimal import Decimal
 
 import pytest
 from hypothesis import given
@@ -12,6 +14,8 @@ from hypothesis import strategies as st
 from rienda.demos import bank_server
 from rienda.errors import ConfigError
 from rienda.evals import Case, load_suite
+from rienda.evals.figures import unsupported
+from rienda.evals.phrases import says
 from rienda.evals.spelling import identifier
 
 CSV = (
@@ -73,7 +77,11 @@ def test_every_form_gives_the_same_cases(tmp_path, name, text, save):
         ("s.csv", "a,b\n1,2\n", "no header row"),
         ("s.csv", "question\n", "no cases"),
         ("s.jsonl", '{"question": "a"}\n{"question": \n', "line 2: not valid JSON"),
-        ("s.jsonl", '{"question": "a"}\n{"question": "a"}\n', "line 2: there is already"),
+        (
+            "s.jsonl",
+            '{"question": "a"}\n{"question": "b", "id": "a"}\n',
+            "line 2: there is already",
+        ),
         ("s.yaml", "- question: a\n- question: b\n  forbidd: x\n", "line 2: .*mean 'forbid'"),
         ("s.yaml", "- question: a\n  tool: x\n  tool: y\n", "line 3: 'tool' is given twice"),
         ("s.yaml", "- question: a\n  matches: (\n", "line 1: matches"),
@@ -162,6 +170,21 @@ def test_the_bank_suite_is_balanced_and_its_figures_are_the_servers():
         if case.contains and not case.results:
             result = getattr(bank_server, case.tool[0])(**case.arguments)
             assert case.contains[0].lower() in result.lower(), case.id
+
+
+def test_a_repeated_question_with_no_id_is_numbered(tmp_path):
+    cases = load(tmp_path, "s.csv", "question,target\nHi,a\nHi,b\n")
+    assert [case.id for case in cases] == ["Hi", "Hi (2)"]
+
+
+@pytest.mark.parametrize("marks", [",.", ".,", " ,"])
+def test_the_bank_suites_figures_pass_as_each_language_writes_them(marks):
+    for case in load_suite("demo:bank"):
+        if case.contains and re.fullmatch(r"[\d.]+", wanted := case.contains[0]):
+            figure = f"{Decimal(wanted):,}".translate(str.maketrans(",.", marks))
+            answer = f"It is {figure}." if marks == ",." else f"La cifra es de {figure}."
+            result = getattr(bank_server, case.tool[0])(**case.arguments)
+            assert says(answer, wanted) and not unsupported(answer, [result]), case.id
 
 
 def test_a_long_cell(tmp_path):

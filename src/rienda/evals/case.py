@@ -1,6 +1,7 @@
 """A case: what to ask an agent, how the world answers it, and what counts as right."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -80,6 +81,13 @@ class Case:
         if isinstance(self.arguments, Mapping):
             return [(tool, self.arguments) for tool in self.tool]
         return list(zip(self.tool, self.arguments, strict=True))
+
+
+def numbered(name: str, used: Counter[str]) -> str:
+    """An id for a case that has none of its own: the name, then `name (2)` and so on."""
+    name = identifier(name)
+    used[name] += 1
+    return f"{name} ({used[name]})" if used[name] > 1 else name
 
 
 def _text(value: Any, name: str) -> str:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from rienda.errors import ConfigError
 from rienda.evals import assertions
-from rienda.evals.case import Case
+from rienda.evals.case import Case, numbered
 from rienda.evals.peer_fields import question
 from rienda.evals.records import (
     Layout,
@@ -23,7 +23,6 @@ from rienda.evals.records import (
     read_text,
     records,
 )
-from rienda.evals.spelling import identifier
 
 if TYPE_CHECKING:
     import jinja2
@@ -237,7 +236,5 @@ class Config:
             for prompt in self._prompts or [None]:
                 asked = self._question(prompt, variables)
                 asked = f"{options.get('prefix', '')}{asked}{options.get('suffix', '')}"
-                name = identifier(str(test.get("description") or asked))
-                self._ids[name] += 1  # promptfoo's tests need no names of their own.
-                name += f" ({self._ids[name]})" if self._ids[name] > 1 else ""
+                name = numbered(str(test.get("description") or asked), self._ids)
                 yield Case(asked, name, assertions=expected)

@@ -5,6 +5,7 @@ import difflib
 import os
 import re
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from importlib.resources import files
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any
 
 from rienda.errors import ConfigError, nearest
 from rienda.evals import peer_fields, promptfoo
-from rienda.evals.case import EXPECTATIONS, Case, structured
+from rienda.evals.case import EXPECTATIONS, Case, numbered, structured
 from rienda.evals.records import Layout, Record, YamlMapping, located
 
 _FIELDS = {each.name: "" for each in dataclasses.fields(Case)} | {
@@ -26,7 +27,7 @@ _FIELDS = {each.name: "" for each in dataclasses.fields(Case)} | {
     "reference": "answer expected expected_answer expected_output expected_response ground_truth "
     "truth reference_answer correct_answer gold gold_answer respuesta",
     "assertions": "assert",
-    "choices": "",
+    "choices": "options",
     "evaluators": "",
     "notes": "note comment comments description",
     "metadata": "",
@@ -85,6 +86,7 @@ class _Reader:
     def __init__(self, path: str, beside: Mapping[Any, Any]) -> None:
         self._path, self._promptfoo = path, promptfoo.Config(path, {})
         self.ignored: set[str] = set()
+        self._ids: Counter[str] = Counter()
         self._defaults: dict[str, Any] = {}
         top = _CASES.fields(path, beside)
         self._defaults = self._fields(f"{path}, defaults", top.pop("defaults", {}))
@@ -153,6 +155,8 @@ class _Reader:
             peer_fields.multiple_choice(fields)
         if isinstance(check := fields.get("check"), str) and ".py:" in check:
             fields["check"] = str(Path(self._path).parent / check)
+        if "id" not in fields:
+            fields["id"] = numbered(str(fields["question"] or fields.get("customer")), self._ids)
         return Case(**fields)
 
 
