@@ -86,7 +86,8 @@ def test_a_file_as_editors_save_it(load, encoding):
     ("content", "said"),
     [
         ('{\n"mcpServers": {\n"a" {}}}', r"mcp.json is not valid JSON, line 3"),
-        ("", "not valid JSON"),
+        ("", "not valid JSON.*empty"),
+        ("```json\n{}\n```", "remove the ``` lines"),
         ('{"mcpServers": {"a": {"command": "C:\\tools\\x.exe"},}}', r"line 1.*backslash"),
         ('{"mcpServers": {"a": {"command": "x"}, "a": {"command": "y"}}}', "'a' twice"),
         ({"mcpservers": {}}, "It has: mcpservers"),

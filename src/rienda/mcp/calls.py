@@ -16,6 +16,7 @@ class Host(Protocol):
     log_level: str | None
     meta: Json
     """The `_meta` of its request that is meant for the server."""
+    wants_progress: bool
     unprompted: Json | None
     """`inputResponses` that it sent before it was asked."""
     result: Json | None
@@ -39,7 +40,7 @@ class Call:
 
     owner: str
     ask: Callable[[Json], Awaitable[Json]]
-    progress: Callable[[float, float | None, str | None], Awaitable[None]]
+    progress: Callable[[float, float | None, str | None], Awaitable[None]] | None
     host: Host | None = None
     status: int | None = None
     """The HTTP status that it got."""

@@ -95,6 +95,10 @@ def read(file: Path) -> Json:
         raise ConfigError(f"{file} is not UTF-8: save it in that encoding") from None
     except json.JSONDecodeError as error:
         hint = " (write each backslash twice)" if "escape" in error.msg else ""
+        if not error.doc.strip():
+            hint = " (the file is empty)"
+        elif error.doc.startswith("```", error.pos):
+            hint = " (remove the ``` lines)"
         cause = f"line {error.lineno}, column {error.colno}: {error.msg}{hint}"
         raise ConfigError(f"{file} is not valid JSON, {cause}") from None
     except (ValueError, RecursionError) as error:

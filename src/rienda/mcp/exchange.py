@@ -43,7 +43,8 @@ class Exchange:
     def __init__(self, server: str, send: Send, context: Context[Any]) -> None:
         self._server, self._send, self._context = server, send, context
         self._host = host = current_host.get()
-        self._call = Call(context.run_id, self._ask, host.progress if host else self._show, host)
+        progress = (host.progress if host.wants_progress else None) if host else self._show
+        self._call = Call(context.run_id, self._ask, progress, host)
         self._task: asyncio.Task[Json]
         self._questions: asyncio.Queue[tuple[Json, asyncio.Future[Json]] | None] = asyncio.Queue()
         self._reply: asyncio.Future[Json]

@@ -48,9 +48,10 @@ class Caller:
     def __init__(self, request: Request, log_level: str | None) -> None:
         self.request = request
         self.modern = request.protocol_version in MODERN_PROTOCOL_VERSIONS
-        asked_level = (request.params or {}).get("_meta", {}).get(types.LOG_LEVEL_META_KEY)
-        self.log_level = asked_level if self.modern else log_level
+        meta = (request.params or {}).get("_meta") or {}
+        self.log_level = meta.get(types.LOG_LEVEL_META_KEY) if self.modern else log_level
         self.meta = meta_for_server(request)
+        self.wants_progress = "progressToken" in meta
         self.unprompted: Json | None = (request.params or {}).get("inputResponses")
         self.result: Json | None = None
         self.error: Json | None = None

@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import mcp_types as types
 from mcp import MCPError
 
 from rienda.agent import Agent
+from rienda.catalogue.toolbox import Toolbox
 from rienda.core.case import Rule
 from rienda.core.messages import Json
 from rienda.core.policy import Declarations
@@ -59,6 +61,12 @@ def _tell_apart(servers: Sequence[McpServer]) -> None:
         taken.add(server.name)
 
 
+class _GatewayAgent(Agent):
+    async def toolbox(self) -> Toolbox:
+        """Its toolsets never wait, so it spares each call the tasks that would gather them."""
+        return self._toolbox_for([await each.tools() for each in self._toolsets])
+
+
 class Gateway(AgentServer):
     """One server that offers the tools, prompts and resources of all of these."""
 
@@ -78,7 +86,7 @@ class Gateway(AgentServer):
         self._roster = Roster(servers, name, lambda: self.agent.store, self._servers_changed)
         self._has_listed = False
         tools = [*self._roster.upstreams.values(), *self._library.tools]
-        agent = Agent(
+        agent = _GatewayAgent(
             name=name, tools=tools, permissions=permissions or {}, rules=rules, journal=journal
         )
         super().__init__(agent, session=session, elicit=elicit)
@@ -126,8 +134,10 @@ class Gateway(AgentServer):
         return await super()._call_tool(request, params)
 
     async def _tools(self) -> dict[str, Tool]:
-        tools = await super()._tools()
-        return {name: each for name, each in tools.items() if name not in READERS.values()}
+        tools = dict(await super()._tools())
+        for name in READERS.values():
+            del tools[name]
+        return tools
 
     async def _definition(self, tool: Tool) -> Json:
         if not isinstance(remote := tool.invoke, RemoteCall):
@@ -161,7 +171,7 @@ class Gateway(AgentServer):
         return wording.complete({LISTS[request.method]: items}, cached=True)
 
     async def _get_prompt(self, request: Request, params: types.GetPromptRequestParams) -> Json:
-        server, name = await self._find(lambda: self._library.prompt(params.name))
+        server, name = await self._find(partial(self._library.prompt, params.name))
         return await self._read(
             request, server, {"name": name, "arguments": params.arguments or {}}
         )
@@ -169,7 +179,7 @@ class Gateway(AgentServer):
     async def _read_resource(
         self, request: Request, params: types.ReadResourceRequestParams
     ) -> Json:
-        server = await self._find(lambda: self._library.holder(params.uri))
+        server = await self._find(partial(self._library.holder, params.uri))
         return await self._read(request, server, {"uri": params.uri})
 
     async def _find[T](self, search: Callable[[], Awaitable[T]]) -> T:
@@ -194,11 +204,12 @@ class Gateway(AgentServer):
     async def _complete(self, request: Request, params: types.CompleteRequestParams) -> Json:
         given: Json = {k: v for k, v in (request.params or {}).items() if k != "_meta"}
         given["_meta"] = meta_for_server(request)
-        if isinstance(params.ref, types.PromptReference):
-            server, name = await self._library.prompt(params.ref.name)
+        ref = params.ref
+        if isinstance(ref, types.PromptReference):
+            server, name = await self._find(partial(self._library.prompt, ref.name))
             given["ref"] = {**given["ref"], "name": name}
         else:
-            server = await self._library.holder(params.ref.uri)
+            server = await self._find(partial(self._library.holder, ref.uri))
         try:
             return wording.complete(await server.link.request(request.method, given))
         except Refused:  # Many servers complete nothing.
@@ -230,7 +241,7 @@ class Gateway(AgentServer):
 
     async def _watch(self, uri: str) -> asyncio.Task[None]:
         """A task that has the resource's server announce its changes, until it is cancelled."""
-        server, begun = await self._find(lambda: self._library.holder(uri)), asyncio.Event()
+        server, begun = await self._find(partial(self._library.holder, uri)), asyncio.Event()
 
         async def watch() -> None:
             try:

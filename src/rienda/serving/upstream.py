@@ -17,7 +17,7 @@ from rienda.tools import Tool
 
 HELLO_SECONDS = 3
 """How long a host's first request waits for instructions that are not pinned yet."""
-START_SECONDS = 8
+START_SECONDS = 7
 """How long lists wait for a server to start. Some hosts ask only once, and give up at 10."""
 RELIST_SECONDS = 2
 """How long they wait for one that has started before."""
