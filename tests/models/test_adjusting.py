@@ -9,7 +9,7 @@ from models.dialects import Turn
 from models.provider import ADD, NAMES, Raw, answered, ask, refuse
 
 from rienda import Agent, tool
-from rienda.core.messages import Media, ToolSpec, User
+from rienda.core.messages import Assistant, Call, Media, Result, ToolSpec, User
 from rienda.models import ModelError
 from rienda.models.adjusting import MOST_ADJUSTMENTS
 
@@ -257,6 +257,38 @@ async def test_an_image_that_a_streamed_response_refuses_is_left_out(serve):
     provider = await serve("openai", failed, Turn("Done."))
     await provider.model(retries=0).reply(ask(User("Look.", (BAD,)), streamed=True))
     assert shown(provider, [BAD]) == []
+
+
+async def test_an_outage_costs_no_attachment_unless_it_blames_one(serve, pauses):
+    down = refuse("Cannot open a file of the container image", 500)
+    provider = await serve(
+        "ollama", down, Turn("A"), refuse("image: unknown format", 500), Turn("B")
+    )
+    for expected in (["bad"], []):
+        await provider.model().reply(ask(User("Look.", (BAD,))))
+        assert shown(provider, [BAD]) == expected
+
+
+async def test_one_bad_image_does_not_blind_a_model_to_others(serve):
+    provider = await serve("openai-chat", *picky({b64(BAD): "You uploaded an unsupported image."}))
+    made = provider.model()
+    for each in (BAD, GOOD):
+        await made.reply(ask(User("Look.", (each,))))
+    assert shown(provider, [GOOD]) == ["good"]
+
+
+async def test_an_image_moves_out_of_a_result_that_cannot_hold_it(serve):
+    complaint = {'"parts":[{"inlineData"': "Multimodal function responses are not supported"}
+    provider, call = await serve("gemini", *picky(complaint)), Call("add", "{}", "call00000")
+    history = User("Go."), Assistant("", (call,)), Result(call, "", media=(GOOD,))
+    await provider.model().reply(ask(*history))
+    assert (shown(provider, [GOOD]), len(provider.sent)) == (["good"], 2)
+
+
+async def test_a_server_without_caching_gets_no_marks(serve, caplog):
+    provider = await serve("anthropic", *picky({"cache_control": "cache_control: Extra inputs"}))
+    assert (await provider.model().reply(ask())).text == "Done."
+    assert "prompts are not cached" in caplog.text
 
 
 async def test_a_request_that_breaks_a_policy_is_not_tried_in_other_forms(serve):

@@ -12,8 +12,8 @@ from models.dialects import Turn
 from models.provider import ask
 
 from rienda.core.messages import ToolSpec
+from rienda.core.schema_drafts import current
 from rienda.models import schemas
-from rienda.models.schema_drafts import current
 
 WHOLE, TEXT = {"type": "integer"}, {"type": "string"}
 VALUES = [None, True, -1, 0, 1, 4, 10, 2.5, "", "a", [], [1], ["a"], [1, "a"], [1, 2], [1, "a", 2]]

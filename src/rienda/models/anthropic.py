@@ -71,7 +71,7 @@ class AnthropicHistory(History[AnthropicSettings]):
         mark = history.cache_mark(self.settings.cache, self.quirks)
         if (start := system or tools) and mark:
             start[-1]["cache_control"] = mark
-        model = None if "model_in_path" in self.quirks else self.model
+        model = None if "vertex" in self.quirks else self.model  # There it is in the path.
         return given(model=model, tools=tools or None, system=system or None) or {}, []
 
     def assistant(self, message: Assistant, native: Raw | None) -> list[Any]:
@@ -334,7 +334,9 @@ class Anthropic(Hosted[AnthropicSettings]):
 
     def headers(self) -> dict[str, str]:
         headers = {"anthropic-version": "2023-06-01" if self._sets_sampling else _VERSION}
-        chosen = self.settings.api_key is not None or self.settings.api_key_env or self.cloud
+        if self.cloud:
+            return {} if "vertex" in self.cloud.quirks else headers
+        chosen = self.settings.api_key is not None or self.settings.api_key_env
         token = os.environ.get("ANTHROPIC_AUTH_TOKEN", "").strip()
         if token and not chosen and not os.environ.get("ANTHROPIC_API_KEY"):
             headers["Authorization"] = f"Bearer {token}"
@@ -376,7 +378,7 @@ class Anthropic(Hosted[AnthropicSettings]):
             ),
             "tool_choice": {"type": "none"} if request.tools and not request.may_call else None,
             "stream": streamed or None,
-            "anthropic_version": version if "model_in_path" in quirks else None,
+            "anthropic_version": version if "vertex" in quirks else None,
         }
 
 

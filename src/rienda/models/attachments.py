@@ -11,7 +11,9 @@ from msgspec.structs import replace
 from rienda.core.messages import Assistant, Media, Message, Result, User
 from rienda.models.failures import Failed
 
-_NAMED = r"image|\bpdf|audio|video|document|\bfile\b|_file|file_|media.?type|inline.?data"
+_NAMED = r"image|\bpdf|audio|video|\bdocument\b|\bfile\b|_file|file_|media.?type|inline.?data"
+_UNREADABLE = r"image: unknown|(load|decode|process)\w* (the )?image|invalid image"
+"""How Ollama and llama.cpp blame an image for what they report as their own fault."""
 _TOO_MANY = r"many.image|too (many|much) (image|media|file)|(most|maximum( of)?) \d+ (image|pdf)"
 _POLICY = r"_policy|content.?filter|invalid_prompt"
 _PLACE = re.compile(r"\b(?:messages|input|contents)(?:\.\w+|\[\d+\])+")
@@ -71,9 +73,9 @@ def may_be_about_them(failed: Failed, sent: list[Attachment], body_size: int) ->
     """Some providers give no cause, so a refusal that names none may be."""
     if failed.status == 413:
         return sum(len(each.media.data) for each in sent) > body_size / 2
-    if failed.kind == "overflow" or failed.status == 404:
-        return failed.status == 404 and failed.says("image")
-    return failed.says(_NAMED) or (failed.kind == "request" and not failed.says(_POLICY))
+    if failed.kind == "request":
+        return failed.says(_NAMED) or not failed.says(_POLICY)
+    return failed.kind == "outage" and failed.says(_UNREADABLE)
 
 
 def part_named(failed: Failed, body: bytes) -> bytes:

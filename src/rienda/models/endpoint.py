@@ -86,7 +86,7 @@ class Endpoint:
             next(filter(None, found), "") if settings.api_key is None else settings.api_key.strip()
         )
         self.key_hint = f"{'check' if key else 'set'} " + (
-            "api_key" if settings.api_key else " or ".join(variables)
+            "api_key" if settings.api_key or not variables else " or ".join(variables)
         )
 
         self.headers = CIMultiDict({"Content-Type": "application/json", "User-Agent": "rienda"})

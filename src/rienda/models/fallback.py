@@ -17,7 +17,7 @@ _log = logging.getLogger("rienda")
 
 
 class Fallback(Model):
-    """Sends the same conversation to the next model when one fails, so the run keeps its progress.
+    """Sends the same conversation to the next model when one fails or refuses to answer.
 
     A model that failed goes to the back for a minute, so that not every step waits for its retries.
     """
@@ -66,13 +66,13 @@ class Fallback(Model):
                 self._resting_until[number] = 0
                 name = reply.model or self.models[number].name
                 if reply.stop != "refusal":
-                    return replace(reply, wasted=wasted + reply.wasted, model=name)
-                wasted += reply.wasted + reply.usage
+                    wasted += reply.wasted + (refused.usage if refused else NO_USAGE)
+                    return replace(reply, wasted=wasted, model=name)
+                wasted += reply.wasted + reply.usage if refused else reply.wasted
                 refused = refused or replace(reply, model=name)
-                why = " ".join((reply.refusal or "no reason given").split())
-                errors.append(ModelError("request", f"{name} refused: {why}"))
+                errors.append(ModelError("request", f"{name} refused, saying {reply.refusal!r}"))
         if refused:
-            return replace(refused, usage=wasted, wasted=NO_USAGE)
+            return replace(refused, wasted=wasted)
         kind = "outage" if any(error.kind == "outage" for error in errors) else errors[0].kind
         raise ModelError(kind, f"every model failed: {' | '.join(map(str, errors))}", wasted)
 

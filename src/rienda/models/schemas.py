@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from rienda.core.messages import Json
-from rienda.models.schema_drafts import LISTS, MAPS, SINGLES, current, noted
+from rienda.core.schema_drafts import LISTS, MAPS, SINGLES, current, noted
 
 _MAPS = (*MAPS, "$defs")
 _UNIONS = ("anyOf", "oneOf", "allOf")

@@ -62,13 +62,11 @@ class Cloud:
         raise NotImplementedError
 
     def signed(self, url: URL, headers: dict[str, str], body: bytes) -> dict[str, str]:
-        with self._lock:  # One request fetches a token, and the others then use it.
-            headers = self.sign(url, headers, body, self._refused)
-            self._has_signed, self._refused = True, False
-            sent = (value for name, value in headers.items() if name.lower() in _SECRET_HEADERS)
-            tokens = [each.removeprefix("Bearer ") for each in sent if "Signature=" not in each]
-            self.secrets = tuple(dict.fromkeys(filter(None, (*tokens, *self.secrets))))
-            self.secrets = self.secrets[:_MOST_SECRETS]
+        headers = self.sign(url, headers, body, self._refused)
+        self._has_signed, self._refused = True, False
+        sent = (value for name, value in headers.items() if name.lower() in _SECRET_HEADERS)
+        tokens = [each.removeprefix("Bearer ") for each in sent if "Signature=" not in each]
+        self.secrets = tuple(dict.fromkeys(filter(None, (*tokens, *self.secrets))))[:_MOST_SECRETS]
         if not all(each.isascii() and each.isprintable() for each in tokens):
             raise Failed("config", "the token holds a line break or is not ASCII")
         return headers
@@ -82,8 +80,13 @@ class Cloud:
 
     async def in_thread[T](self, work: Callable[[], T], seconds: float) -> T:
         """A library's fault is named only by its type: its text may quote a token or a key."""
+
+        def alone() -> T:
+            with self._lock:  # One request fetches a token, and the others then use it.
+                return work()
+
         try:
-            return await asyncio.wait_for(asyncio.to_thread(work), seconds)
+            return await asyncio.wait_for(asyncio.to_thread(alone), seconds)
         except Failed:
             raise
         except ImportError:

@@ -40,7 +40,7 @@ class Bedrock(Cloud):
 
     def _aws(self) -> Any:
         if self._session is None:
-            from botocore.session import Session
+            from botocore.session import Session  # type: ignore[import-untyped]
 
             self._session = Session(profile=self.settings.profile)
         return self._session
@@ -58,9 +58,9 @@ class Bedrock(Cloud):
         return f"https://bedrock-mantle.{self._region()}.api.aws/{path}"
 
     def sign(self, url: URL, headers: dict[str, str], body: bytes, afresh: bool) -> dict[str, str]:
-        from botocore.auth import SigV4Auth
-        from botocore.awsrequest import AWSRequest
-        from botocore.exceptions import NoCredentialsError
+        from botocore.auth import SigV4Auth  # type: ignore[import-untyped]
+        from botocore.awsrequest import AWSRequest  # type: ignore[import-untyped]
+        from botocore.exceptions import NoCredentialsError  # type: ignore[import-untyped]
 
         if afresh:
             self._session = None

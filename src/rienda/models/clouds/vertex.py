@@ -36,7 +36,7 @@ class Vertex(Cloud):
         claude = api == "anthropic"
         variable = "ANTHROPIC_VERTEX_BASE_URL" if claude else "GOOGLE_VERTEX_BASE_URL"
         self.service = Service("", variable, (), listed_as="google")
-        self.quirks = frozenset({"model_in_path"} if claude else ())
+        self.quirks = frozenset({"vertex"} if claude else ())
         self._found: tuple[Any, str | None] | None = None
 
     def _variable(self, what: str, setting: str | None, googles: str, anthropics: str) -> str:
