@@ -75,6 +75,11 @@ async def test_a_host_that_lists_once_gets_the_tools_of_a_slow_server():
         assert "echo" in await names_at(host)
 
 
+async def test_a_resource_is_read_from_its_own_server_though_that_starts_last():
+    async with hosting(Gateway([old("library"), new()]), mode="legacy") as host:
+        assert (await host.read_resource("notes://day/2")).contents[0].text == "Nothing on 2."
+
+
 async def test_a_server_that_hangs_on_its_lists_holds_up_no_other(tmp_path):
     hold = tmp_path / "hold"
     stuck = old("library", name="stuck", env={"HOLD_LISTS": hold}, start_timeout=600, **READS)

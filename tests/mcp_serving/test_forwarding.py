@@ -62,7 +62,7 @@ async def test_meta_passes_both_ways_and_a_link_can_be_followed(tmp_path, mode):
         read = await host.read_resource("report://7", meta={"acme/tenant": "t8"})
     assert (result.meta["acme/cost"], result.content[0].meta) == (3, {"acme/n": 1})
     (sent,) = (m for m in map(json.loads, lines(env["LOG"])) if m.get("method") == "tools/call")
-    assert sent["params"]["_meta"] == {"acme/tenant": "t9", "progressToken": sent["id"]}
+    assert sent["params"]["_meta"] == {"acme/tenant": "t9"}
     assert json.loads(read.contents[0].text)["acme/tenant"] == "t8"
 
 

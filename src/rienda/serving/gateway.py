@@ -171,7 +171,7 @@ class Gateway(AgentServer):
         return wording.complete({LISTS[request.method]: items}, cached=True)
 
     async def _get_prompt(self, request: Request, params: types.GetPromptRequestParams) -> Json:
-        server, name = await self._find(partial(self._library.prompt, params.name))
+        server, name = await self._prompt(params.name)
         return await self._read(
             request, server, {"name": name, "arguments": params.arguments or {}}
         )
@@ -179,15 +179,26 @@ class Gateway(AgentServer):
     async def _read_resource(
         self, request: Request, params: types.ReadResourceRequestParams
     ) -> Json:
-        server = await self._find(partial(self._library.holder, params.uri))
+        server = await self._holder(params.uri)
         return await self._read(request, server, {"uri": params.uri})
 
-    async def _find[T](self, search: Callable[[], Awaitable[T]]) -> T:
+    async def _find[T](self, search: Callable[[], Awaitable[T | None]]) -> T | None:
         """Look among the servers that are up, and only then wait for those that are starting."""
-        with contextlib.suppress(MCPError):
-            return await search()
+        if found := await search():
+            return found
         await self._roster.settle()
         return await search()
+
+    async def _prompt(self, name: str) -> tuple[McpServer, str]:
+        if found := await self._find(partial(self._library.prompt, name)):
+            return found
+        raise MCPError(types.INVALID_PARAMS, f"There is no prompt {name!r}")
+
+    async def _holder(self, uri: str) -> McpServer:
+        found = await self._find(partial(self._library.holder, uri))
+        if server := found or self._library.sole_holder():
+            return server
+        raise MCPError(types.INVALID_PARAMS, "Resource not found", {"uri": uri})
 
     async def _read(self, request: Request, server: McpServer, params: Json) -> Json:
         reader = (await self.agent.toolbox()).tools[READERS[request.method]]
@@ -206,10 +217,10 @@ class Gateway(AgentServer):
         given["_meta"] = meta_for_server(request)
         ref = params.ref
         if isinstance(ref, types.PromptReference):
-            server, name = await self._find(partial(self._library.prompt, ref.name))
+            server, name = await self._prompt(ref.name)
             given["ref"] = {**given["ref"], "name": name}
         else:
-            server = await self._find(partial(self._library.holder, ref.uri))
+            server = await self._holder(ref.uri)
         try:
             return wording.complete(await server.link.request(request.method, given))
         except Refused:  # Many servers complete nothing.
@@ -241,7 +252,7 @@ class Gateway(AgentServer):
 
     async def _watch(self, uri: str) -> asyncio.Task[None]:
         """A task that has the resource's server announce its changes, until it is cancelled."""
-        server, begun = await self._find(partial(self._library.holder, uri)), asyncio.Event()
+        server, begun = await self._holder(uri), asyncio.Event()
 
         async def watch() -> None:
             try:

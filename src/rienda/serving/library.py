@@ -6,9 +6,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import mcp_types as types
-from mcp import MCPError
-
 from rienda.core.messages import Json
 from rienda.mcp.client import McpServer
 from rienda.mcp.content import from_blocks
@@ -86,6 +83,7 @@ class Library:
         found = [
             (server, item)
             for name, server in self.servers.items()
+            if server.link.up
             for item in self._lists.get((method, name), ())
         ]
         key = {"prompts/list": "name", "resources/list": "uri"}.get(method, "uriTemplate")
@@ -101,35 +99,34 @@ class Library:
         self._owners[method] = owners
         return items
 
-    def has_prompt(self, name: str) -> bool:
-        return name in self._owners.get("prompts/list", {})
-
     def note_links(self, server: McpServer, uris: Iterable[object]) -> None:
         """A result or a tool may point to a resource that its server does not list."""
         self._linked.update((uri, server) for uri in uris if isinstance(uri, str))
         for oldest in list(itertools.islice(self._linked, max(0, len(self._linked) - _MAX_LINKS))):
             del self._linked[oldest]
 
-    async def prompt(self, name: str) -> tuple[McpServer, str]:
+    async def prompt(self, name: str) -> tuple[McpServer, str] | None:
         """Its server, and its name there."""
-        if not self.has_prompt(name):
-            await attempts.wait_for(self._ask_all("prompts/list"), lambda: self.has_prompt(name))
-        if not self.has_prompt(name):
-            raise MCPError(types.INVALID_PARAMS, f"There is no prompt {name!r}")
-        return self._owners["prompts/list"][name]
 
-    async def holder(self, uri: str) -> McpServer:
-        """The server that lists a URI or links to it, or else the one that has resources."""
+        def known() -> tuple[McpServer, str] | None:
+            return self._owners.get("prompts/list", {}).get(name)
+
+        if not known():
+            await attempts.wait_for(self._ask_all("prompts/list"), known)
+        return known()
+
+    async def holder(self, uri: str) -> McpServer | None:
+        """The server that lists a URI or a template for it, or else one that linked to it."""
         if not self._listed_holder(uri):
             asked = self._ask_all("resources/list") + self._ask_all("resources/templates/list")
             await attempts.wait_for(asked, lambda: uri in self._owners.get("resources/list", ()))
-        if server := self._listed_holder(uri) or self._linked.get(uri):
-            return server
+        return self._listed_holder(uri) or self._linked.get(uri)
+
+    def sole_holder(self) -> McpServer | None:
+        """The server that has resources, if only one has."""
         links = ((each, each.link.shared) for each in self.servers.values())
         holders = [each for each, link in links if link and "resources" in link.capabilities]
-        if len(holders) != 1:
-            raise MCPError(types.INVALID_PARAMS, "Resource not found", {"uri": uri})
-        return holders[0]
+        return holders[0] if len(holders) == 1 else None
 
     def _listed_holder(self, uri: str) -> McpServer | None:
         if listed := self._owners.get("resources/list", {}).get(uri):
