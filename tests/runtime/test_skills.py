@@ -281,3 +281,21 @@ def test_allowed_tools_never_loosens_the_gate(tmp_path):
     model = ScriptedModel(call("read_skill", name="rent"), call("pay", amount=5))
     run = Agent(model, tools=[pay], skills=[folder]).run_sync("Pay the rent")
     assert (run.status, run.calls[1].verdict) == ("waiting", "ask")
+
+
+@pytest.mark.parametrize("store", ["", "skills", "a/b/c/d"])
+def test_a_host_turns_off_a_skill_that_it_links_to(tmp_path, store):
+    write(tmp_path / ".claude", '{"skillOverrides": {"deploy": "off"}}', "settings.json")
+    (tmp_path / ".claude/skills").mkdir()
+    for name in ("deploy", "other"):
+        link(tmp_path / ".claude/skills" / name, skill(tmp_path / store / name))
+    assert list(load_skills([tmp_path])) == ["other"]
+
+
+def test_the_skills_of_a_plugin_that_is_turned_off_are_not_offered(tmp_path, caplog):
+    enabled = {"ops@acme": False, "docs@acme": True}
+    write(tmp_path / ".claude", json.dumps({"enabledPlugins": enabled}), "settings.json")
+    skill(tmp_path / ".claude/plugins/cache/acme/ops/1.0/skills/deploy")
+    skill(tmp_path / ".claude/plugins/cache/acme/docs/1.0/skills/other")
+    assert list(load_skills([tmp_path / ".claude"])) == ["other"]
+    assert "left out 'deploy'" in caplog.text

@@ -15,14 +15,19 @@ _NEVER_SKILLS = (".git", ".hg", ".svn", "__pycache__", "__MACOSX")
 
 
 def manifests(root: Path, report: Callable[[str], None]) -> Iterator[Path]:
-    """Those nearest the top come first. Links are followed, and each folder is visited once."""
+    """Those nearest the top come first. Links are followed.
+
+    A folder is visited once more for each project whose host links to it, since that project's
+    settings may turn it off.
+    """
     top = root.resolve()
     # A link to a folder above would bring in all that is beside the collection.
-    waiting, seen, passed_over = deque([root]), {top, *top.parents}, list[str]()
+    above, seen = {top, *top.parents}, set[tuple[Path, Path | None]]()
+    waiting, passed_over = deque[tuple[Path, Path | None]]([(root, None)]), list[str]()
     for _ in range(MAX_FOLDERS):
         if not waiting:
             break
-        folder = waiting.popleft()
+        folder, project = waiting.popleft()
         try:
             with os.scandir(folder) as listing:
                 entries = sorted(listing, key=lambda entry: entry.name)
@@ -39,9 +44,11 @@ def manifests(root: Path, report: Callable[[str], None]) -> Iterator[Path]:
                 continue
             elif name in DEPENDENCIES or (name[0] == "." and name not in _HIDDEN_WITH_SKILLS):
                 passed_over.append(entry.path)
-            elif (real := Path(entry).resolve()) not in seen:
-                seen.add(real)
-                waiting.append(folder / name)
+            elif (real := Path(entry).resolve()) not in above:
+                owner = folder.resolve() if name in HOST_FOLDERS else project
+                if (real, owner) not in seen:
+                    seen.add((real, owner))
+                    waiting.append((folder / name, owner))
     if passed_over:
         more = f" and {len(passed_over) - 5:,} more" if len(passed_over) > 5 else ""
         report(
@@ -51,5 +58,5 @@ def manifests(root: Path, report: Callable[[str], None]) -> Iterator[Path]:
     if waiting:
         report(
             f"{root} has over {MAX_FOLDERS:,} folders, so the search stopped before "
-            f"{waiting[0]}: name the folders that hold the skills"
+            f"{waiting[0][0]}: name the folders that hold the skills"
         )

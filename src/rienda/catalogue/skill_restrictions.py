@@ -56,6 +56,8 @@ class _TurnedOff:
     name: str = ""
     """A pattern."""
     folder: Path | None = None
+    plugin: Path | None = None
+    """A folder with all the skills under it."""
 
 
 def _turned_off(project: Path) -> Iterator[_TurnedOff]:
@@ -69,6 +71,11 @@ def _turned_off(project: Path) -> Iterator[_TurnedOff]:
         for name, state in (setting(claude, "skillOverrides", Json, file) or {}).items():
             if state not in ("on", "name-only"):
                 yield _TurnedOff(file, name)
+        for plugin, enabled in (setting(claude, "enabledPlugins", Json, file) or {}).items():
+            if enabled is False:
+                name, _, marketplace = plugin.partition("@")
+                installed = file.parent / "plugins" / "cache" / marketplace / name
+                yield _TurnedOff(file, plugin=installed.resolve())
         for list_name in ("permissions.deny", "permissions.ask"):  # Reading a skill never asks.
             for rule in setting(claude, list_name, list[str], file) or ():
                 if found := re.fullmatch(r"Skill(?:\((.*?)(?:[ :]\*)?\))?", rule.strip()):
@@ -93,7 +100,8 @@ class HostSettings:
         self._by_project: dict[Path, list[_TurnedOff] | ConfigError] = {}
 
     def restriction(self, name: str, folder: Path) -> str:
-        above = (*folder.absolute().parents, *folder.resolve().parents)
+        real = folder.resolve()
+        above = (*folder.absolute().parents, *real.parents)
         for project in dict.fromkeys(each.parent for each in above if each.name in HOST_FOLDERS):
             if project not in self._by_project:
                 try:
@@ -105,6 +113,6 @@ class HostSettings:
             for rule in rules:
                 pattern = rule.name.rpartition(":")[2].lower()  # A plugin's name may come first.
                 named = any(fnmatchcase(each.lower(), pattern) for each in (name, folder.name))
-                if (pattern and named) or rule.folder == folder.resolve():
+                if (pattern and named) or rule.folder == real or rule.plugin in real.parents:
                     return f"{rule.file} turns it off"
         return ""
