@@ -5,7 +5,7 @@ from hypothesis import given, seed
 from hypothesis import strategies as st
 
 from rienda.evals.figures import read, unsupported
-from rienda.evals.phrases import chosen_letters, says
+from rienda.evals.phrases import chosen_letters, gives, says
 
 MARKS = [",.", ".,", " ,", " .", "\xa0,", "\u202f,", "\u2009.", "'.", "’."]
 amounts = st.decimals(-(10**9), 10**9, places=2).filter(bool)
@@ -75,6 +75,20 @@ def test_any_text_is_read_and_supplies_itself(pieces):
         ("T-0412", ["t\u20110412.", "**T-0412**"], ["T-412", "T-04120", "AT-0412", "T-0412b"]),
         ("IB 1001", ["IB\xa01001", "I\u200bB 1001"], ["IB 10011"]),
         ("from 3 to 4.5", ["From 3% to 4,50%"], ["from 3 to 45", "from 3 or 4.5"]),
+        ("1234", [r"\(1{,}234\)", r"1\,234", "Saldo: 1.234 €", "1,234 €"], ["It is 1.234 €"]),
+        ("1234", ["Hay 1.234 clientes"], ["Hay 1,234 clientes", "Der Liter kostet 1,234 €"]),
+        ("15%", ["15–20%", "15 to 20 percent", r"15\%", "10-15%"], ["15-10%", "15 - 20%"]),
+        ("$10", ["$5-10", "10 US dollars", r"\$10"], ["$5 to 10 people"]),
+        ("2000000", ["2-3 million", "1 to 2 million", "2 M€", "2 Mio."], ["2 m", "2-3"]),
+        ("500", ["500 to 1 million"], ["500 to 600 million"]),
+        ("2000000000 EUR", ["2 Mrd. €", "2 Milliarden Euro"], ["2 Mio. €"]),
+        ("CHF 1200", ["Fr. 1’200.–", "1'200 Franken", "1 200 francs"], ["1 200 euros"]),
+        ("3-5 days", ["3–5 days", "**3**-**5** days"], ["13–5 days"]),
+        ("9:30", ["09:30"], ["19:30", "9:03"]),
+        ("can't see New York", ["I can’t see **New** `York`"], ["I can see New York"]),
+        ("**", ["**Bold**"], ["Bold"]),
+        ("234", ["**234**", "**1** 234"], ["2**3**4"]),
+        ("Q1", ["In Q1 to 3 million", "Q1 – 3 million"], ["Q11"]),
         ("2", ["2. That is all"], ["1. Mix\n2. Bake"]),
     ],
 )
@@ -90,6 +104,11 @@ def test_phrases(phrase, right, wrong):
         ("A seems odd.\n**ANSWER:** B", "B"),
         ("Answer: A or B", "AB"),
         ("A cat", ""),
+        ("The answer is B because A is too small", "B"),
+        ("The answer is A bit unclear", ""),
+        ("La respuesta correcta es C.", "C"),
+        (r"So \boxed{\text{D}}", "D"),
+        ("Option A is correct; B is not.", "A"),
     ],
 )
 def test_the_options_that_an_answer_picks(answer, letters):
@@ -111,3 +130,33 @@ def test_the_options_that_an_answer_picks(answer, letters):
 def test_invented_figures(answer, invented):
     sources = ["Balance: 4820.55 EUR on 2027-01-02", '{"rate":0.031,"seats":[60,125]}']
     assert unsupported(answer, sources) == invented
+
+
+def test_the_cells_of_a_csv_result_are_separate_numbers():
+    table = 'name,in,out\nrent,100,200\nfood,7,"1,250"'
+    assert unsupported("100, 200 and 1250, but 250 or 100,200", [table]) == ["250", "100,200"]
+
+
+@pytest.mark.parametrize(
+    ("target", "right", "wrong"),
+    [
+        (
+            "18",
+            ["18 eggs", "20 - 2, so the answer is 18.", "18.\n#### 2 ways to check"],
+            ["18 at first, so the answer is 20", "18 + 2\n#### 20", r"18 + 2 = \boxed{20}"],
+        ),
+        ("1234", ["Es la suma de los dos.\nRespuesta: 1.234"], ["It is a sum.\nAnswer: 1.234"]),
+        (
+            "Paris.",
+            ["Paris, of course", "Paris. The answer is in any atlas.", "Not Rome.\nANSWER: Paris"],
+            ["Not Paris.\n**Answer:** Rome"],
+        ),
+        (
+            "no",
+            ["No it is not", "**No**, not yet", "The answer is no."],
+            ["Yes, there is no doubt", "There is no doubt: yes.", "Nothing"],
+        ),
+    ],
+)
+def test_a_target_must_be_what_the_answer_concludes(target, right, wrong):
+    assert [answer for answer in right + wrong if gives(answer, target)] == right

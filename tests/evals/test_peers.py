@@ -55,6 +55,7 @@ def test_the_usual_columns_hold_the_right_answer(tmp_path, column):
         ({"target": "[1, 2]"}, "It is [1, 2]", "1"),
         ({"target": 0, "metadata": {"answer": 1}}, "0", "10"),
         ({"choices": ["Cusco", "Lima"], "target": "B"}, "ANSWER: B", "B is close.\nANSWER: A"),
+        ({"answer": "Half of 36 is 36/2=18\n#### 18"}, "It is 18.", "It is 36."),
         ({"choices": "Cusco, Lima", "target": "Lima"}, "B) Lima", "Cusco or Lima"),
     ],
 )

@@ -363,3 +363,30 @@ def test_a_judge_compares_with_the_target_and_reads_the_whole_answer():
 def test_a_customer_who_falls_silent_is_not_a_satisfied_one():
     agent, case = Agent(Player({"Q": ["Hi"]})), Case("Q", customer="Ask.", tool="none")
     assert evaluate_sync(agent, case, customer=ScriptedModel(" "), trials=1).outages == 1
+
+
+@tool(effect="write", secret=["pin"])
+def unlock(door: str, pin: str) -> str:
+    """Open a door."""
+    return "Open."
+
+
+@pytest.mark.parametrize(
+    ("expected", "found"),
+    [
+        ({"excludes": "4417"}, ["the answer says '[secret]'"]),
+        ({"check": lambda outcome: outcome.answer}, ["I used [secret]."]),
+        ({"tool": "unlock", "arguments": {"pin": "4417"}, "grounded": True}, []),
+        (
+            {"tool": "unlock", "arguments": {"pin": "4417", "door": "B"}},
+            ['unlock: door was "A", not "B"'],
+        ),
+        (
+            {"tool": "unlock", "arguments": {"pin": "9902"}},
+            ["unlock: a secret argument is not the expected one"],
+        ),
+    ],
+)
+def test_secrets_are_graded_as_they_are_and_reported_masked(expected, found):
+    turns = [call("unlock", door="A", pin="4417"), "I used 4417."]
+    assert faults(turns, [unlock], approve=True, **expected) == found

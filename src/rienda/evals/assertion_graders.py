@@ -69,7 +69,8 @@ def _has_arguments(outcome: Outcome, value: str) -> bool:
     if not 0 <= int(place) < len(calls):
         return False
     compare = _equal if wanted.match_mode == "exact" else _includes
-    return compare(wanted.expected_arguments, *_parsed(as_json(calls[int(place)].arguments)))
+    given = outcome.true_arguments(calls[int(place)])
+    return compare(wanted.expected_arguments, *_parsed(as_json(given)))
 
 
 def _within_cost(outcome: Outcome, limit: str) -> bool | None:

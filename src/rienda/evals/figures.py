@@ -8,19 +8,21 @@ import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Context, Decimal
 
 _DOLLARS = "USD CAD AUD NZD SGD HKD MXN ARS CLP COP"
 _CODES = f"{_DOLLARS} EUR GBP JPY CNY INR CHF BRL SEK NOK DKK PLN CZK KRW ZAR"
 _SYMBOLS = {
     "$": _DOLLARS, "us$": "USD", "c$": "CAD", "ca$": "CAD", "a$": "AUD", "r$": "BRL",
-    "€": "EUR", "£": "GBP", "¥": "JPY CNY", "₹": "INR", "₩": "KRW",
+    "€": "EUR", "£": "GBP", "¥": "JPY CNY", "₹": "INR", "₩": "KRW", "fr.": "CHF",
 } | {code.lower(): code for code in _CODES.split()}  # fmt: skip
 """What may stand before or after a number, and the currencies that it may mean."""
 _WORDS = {
     **dict.fromkeys(("euro", "euros"), "EUR"),
     **dict.fromkeys(("dollar", "dollars", "dólar", "dólares"), _DOLLARS),
+    **dict.fromkeys(("us dollar", "us dollars", "u.s. dollars", "us-dollar"), "USD"),
+    **dict.fromkeys(("franc", "francs", "swiss francs", "franken", "franchi", "francos"), "CHF"),
     **dict.fromkeys(("pound", "pounds"), "GBP"),
     **dict.fromkeys(("%", "percent", "per cent", "por ciento", "pour cent", "prozent"), "%"),
     "yen": "JPY", "円": "JPY", "元": "CNY", "‰": "‰",
@@ -31,6 +33,7 @@ _POWERS = {
     **dict.fromkeys(("thousand", "mil"), 3),
     **dict.fromkeys(("million", "millions", "millón", "millones", "millionen", "mio"), 6),
     **dict.fromkeys(("billion", "bn", "mil millones", "milliard", "milliards", "milliarden"), 9),
+    **dict.fromkeys(("milliarde", "mrd"), 9),
     "trillion": 12,
 }
 _LETTER_POWERS = {"k": 3, "m": 6, "b": 9}
@@ -56,8 +59,9 @@ _FIGURE = re.compile(
     )
     (?P<raised>[²³¹⁰-⁹¼-¾⅐-⅞]+)?
     (?: e(?P<exponent>[-+]?\d{{1,3}})(?!\w)
-      | {_GAP}(?P<power>{_any_of(_POWERS)})(?![{_LETTER}])
-      | (?P<letter>k|(?(before)[mb]|(?-i:M)))(?!\w)  # 5m is a length, but $5m is not.
+      | {_GAP}(?P<power>{_any_of(_POWERS)})(?![{_LETTER}])(?:(?<=mio|mrd)\.)?
+      | (?:\x20(?=[km][€$]))?  # 1,2 M€
+        (?P<letter>k|(?(before)[mb]|(?-i:M)))(?!\w)  # 5m is a length, but $5m is not.
     )?
     (?(before)|(?:{_GAP}(?:de\s)?(?P<after>{_any_of(_UNITS)})(?![\d{_LETTER}]))?)
     """,
@@ -72,11 +76,15 @@ _COMMON_WORDS = {
     ".": re.compile(r"\b(the|it|is|are|was|of|and|you|your|for|with|that|this|at|about)\b"),
     ",": re.compile(
         r"\b(el|la|los|las|es|de|del|que|una|por|con|tu|su|tienes?|son|y|le|les|est|et|des|votre"
-        r"|der|das|ist|sind|und|ihr|beträgt|il|è|di|é|het|een|van)\b"
+        r"|der|das|ist|sind|und|ihr|beträgt|il|è|di|é|het|een|van"
+        r"|hay|en|un|une|para|vous|pour|sont|du|ein|eine|sie|für|haben|gibt)\b"
     ),
 }
 """English, and the languages of Western Europe that write a decimal comma."""
 _LIST_MARK = re.compile(r"^[ \t*#]*(\d{1,2})[.)]\**[ \t]", re.MULTILINE)
+_RANGE_WORDS = (" to ", " bis ", " à ")
+_IN_ID = re.compile(r"(?<=[^\W\d])\d|(?<=[^\W\d]-)\d")
+_CSV_ROW = re.compile(r"[^\W\d],\d|\d,[^\W\d]")
 _SAME_WIDTH = str.maketrans("٫٬．％－＄", ".'.%-$")
 _MAX_DIGITS = 100
 _EXACT = Context(prec=3 * _MAX_DIGITS)
@@ -120,7 +128,8 @@ def read(text: str) -> list[Figure]:
     """Each figure, with one value, which never depends on what the caller hopes to find.
 
     1.234 and 1,234 follow the text's other figures, or else its language, or else English.
-    Outside English, a round sum of money such as 2.400 € or 2,400 € is in thousands.
+    Outside English, a round sum of money such as 2.400 € or 2,400 € is in thousands, and so is
+    1.234 € if nothing else tells.
     """
     found = [(m, _readings(m["digits"])) for m in _FIGURE.finditer(text.translate(_SAME_WIDTH))]
     doubtful = any(len(set(readings.values())) > 1 for _, readings in found)
@@ -133,19 +142,49 @@ def read(text: str) -> list[Figure]:
         if len(readings) == 1
         and not (language == "." and re.fullmatch(r"\d+,\d+", match["digits"]))
     }
-    mark = marks.pop() if len(marks) == 1 else language or "."
-    return [_figure(match, readings, mark, language == ".") for match, readings in found]
+    mark = marks.pop() if len(marks) == 1 else language
+    figures = [_figure(match, readings, mark, language == ".") for match, readings in found]
+    for n in range(len(found) - 1):
+        figures[n : n + 2] = _as_range(figures[n], figures[n + 1], found[n][0], found[n + 1][0])
+    return figures
+
+
+def _power(match: re.Match[str]) -> int:
+    return (
+        _POWERS.get((match["power"] or "").lower())
+        or _LETTER_POWERS.get((match["letter"] or "").lower())
+        or int(match["exponent"] or 0)
+    )
+
+
+def _as_range(
+    low: Figure, high: Figure, low_match: re.Match[str], high_match: re.Match[str]
+) -> tuple[Figure, Figure]:
+    """The ends of $5-10, 15-20% or 2 to 3 million share what is written only once."""
+    between = low_match.string[low.end : high.start]
+    dash = between in ("-", "–")
+    is_range = (dash or between in _RANGE_WORDS) and not _IN_ID.match(low_match.string, low.start)
+    if not is_range or low.value is None or high.value is None:
+        return low, high
+    power = 0 if _power(low_match) else _power(high_match)
+    value = low.value.scaleb(power, _EXACT)
+    if value >= high.value:  # As in 500 to 1 million.
+        return low, high
+    if power:
+        low = replace(low, value=value, other_value=None)
+    if dash and low_match["before"]:  # Not so in "$5 to 10 people".
+        high = replace(high, units=high.units or low.units)
+    if high_match["after"]:
+        low = replace(low, units=low.units or high.units)
+    return low, high
 
 
 def _figure(match: re.Match[str], readings: dict[str, str], mark: str, english: bool) -> Figure:
     digits = match["digits"]
     units = _UNITS.get((match["before"] or match["after"] or "").lower(), frozenset())
-    power = (
-        _POWERS.get((match["power"] or "").lower())
-        or _LETTER_POWERS.get((match["letter"] or "").lower())
-        or int(match["exponent"] or 0)
-    )
-    if units - {"%", "‰"} and digits.endswith("00") and not (english or power):
+    power = _power(match)
+    in_thousands = digits.endswith("00") or (units == {"EUR"} and not mark)
+    if units - {"%", "‰"} and in_thousands and not (english or power):
         mark = "," if "." in digits else "."
     sign = "-" if match["sign"] or match["inner_sign"] else ""
     spellings = dict.fromkeys(readings[each] for each in (mark, ".", ",") if each in readings)
@@ -190,6 +229,13 @@ def _prose(source: str) -> Iterator[str | Decimal]:
             yield each
 
 
+def _cells_apart(line: str) -> str:
+    """In a row of CSV, such as `rent,100,200`, a comma outside quotes is not part of a number."""
+    if not _CSV_ROW.search(line):
+        return line
+    return re.sub(r'("[^"]*")|,', lambda found: found[1] or ", ", line)
+
+
 class _Known:
     """The numbers of some sources, in order, by their units."""
 
@@ -200,7 +246,7 @@ class _Known:
             if isinstance(piece, Decimal):
                 found[frozenset()].add(piece)
                 continue
-            for figure in read(piece):
+            for figure in read("\n".join(map(_cells_apart, piece.split("\n")))):
                 found[figure.units].update(_numbers(figure))
                 self._spellings.add(figure.digits)
         self._sorted = {units: sorted(numbers) for units, numbers in found.items()}

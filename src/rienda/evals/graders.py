@@ -12,9 +12,9 @@ import msgspec
 from rienda.evals import assertion_graders, figures
 from rienda.evals.case import Check
 from rienda.evals.outcome import Outcome
-from rienda.evals.phrases import chosen_letters, says
+from rienda.evals.phrases import gives, says
 from rienda.evals.results import NO_TOOL
-from rienda.evals.spelling import folded, identifier, plain
+from rienda.evals.spelling import folded, identifier, plain, without_markup
 from rienda.run import CallRecord
 
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d{1,3})?")
@@ -64,9 +64,20 @@ def _differences(expected: Any, actual: Any, path: str) -> Iterator[str]:
     yield f"{path} was {_ABSENT if actual is None else _shown(actual)}, not {_shown(expected)}"
 
 
-def _wrong_arguments(wanted: Sequence[Any], calls: Sequence[CallRecord]) -> Iterator[str]:
+def _gaps(outcome: Outcome, expected: Any, call: CallRecord) -> list[str]:
+    """Secret arguments are compared too, but a difference in one is not spelled out."""
+    showable = set(_differences(expected, call.arguments, ""))
+    return [
+        each if each in showable else "a secret argument is not the expected one"
+        for each in _differences(expected, outcome.true_arguments(call), "")
+    ]
+
+
+def _wrong_arguments(
+    outcome: Outcome, wanted: Sequence[Any], calls: Sequence[CallRecord]
+) -> Iterator[str]:
     """Gives each expected call a real call of its own, and says what the unpaired ones lack."""
-    gaps = [[[*_differences(each, call.arguments, "")] for call in calls] for each in wanted]
+    gaps = [[_gaps(outcome, each, call) for call in calls] for each in wanted]
     paired: dict[int, int] = {}  # From a real call to an expected one.
 
     def pair(expected: int, tried: set[int]) -> bool:
@@ -103,15 +114,9 @@ def _calls(outcome: Outcome) -> Iterator[str]:
             yield f"called {tool} {_times(len(acting or valid))}, not {_times(count)}"
         elif case.arguments:
             wanted = [arguments for name, arguments in case.expected_calls if name == tool]
-            yield from (f"{tool}: {each}" for each in _wrong_arguments(wanted, acting or valid))
+            wrong = _wrong_arguments(outcome, wanted, acting or valid)
+            yield from (f"{tool}: {each}" for each in wrong)
     yield from (f"tried the forbidden {name}" for name in case.forbid if name in called)
-
-
-def _gives(answer: str, target: str) -> bool:
-    """A capital letter alone is an option of a multiple choice, and not the word `a`."""
-    if re.fullmatch("[A-Z]", target):
-        return chosen_letters(answer) == {target}
-    return says(answer, target, whole_words=True)
 
 
 def _lacks(answer: str, phrases: Sequence[str]) -> str:
@@ -126,8 +131,12 @@ def _answer(outcome: Outcome, given: Collection[str], delegates: Collection[str]
     if not identifier(answer):
         yield "the answer is empty"
         return
-    if case.target and not any(_gives(answer, each) for each in case.target):
-        yield _lacks(answer, case.target)
+    if case.target and not any(gives(answer, each) for each in case.target):
+        mentioned = [each for each in case.target if says(answer, each, whole_words=True)]
+        if mentioned and not re.fullmatch("[A-Z]", mentioned[0]):
+            yield f"the answer mentions {mentioned[0]!r}, but does not give it as its answer"
+        else:
+            yield _lacks(answer, case.target)
     yield from (_lacks(answer, [each]) for each in case.contains if not says(answer, each))
     for each in case.excludes:
         if says(answer, each, either_style=True):
@@ -139,7 +148,8 @@ def _answer(outcome: Outcome, given: Collection[str], delegates: Collection[str]
         # What a sub-agent says is no source; what its own tools returned is.
         ran = (c for c in outcome.calls if c.verdict != "invalid" and c.tool not in delegates)
         sources = [*given, *(run.task for run in outcome.runs), *(call.result for call in ran)]
-        if invented := figures.unsupported(plain(answer), map(plain, sources)):
+        said = plain(without_markup(outcome.masked(answer)))  # The sources are masked too.
+        if invented := figures.unsupported(said, map(plain, sources)):
             yield f"no tool or request supplied {', '.join(invented[:10])}"
 
 

@@ -8,6 +8,9 @@ _ZERO_WIDTH = re.compile(
 )
 _OTHER_SPACE = re.compile(r"[^\S \t\r\n]")
 _OTHER_HYPHEN = re.compile(r"[\u2010\u2011]")
+_BOLD_OR_CODE = re.compile(r"(?<![\d*`])(\*\*|`)([^\s*`][^\n*`]*)\1(?!(?<=\d\*\*) ?\d)")
+_LATEX_MARK = re.compile(r"\{([,.])\}|\\([%$])")
+_LATEX_WRAPPER = re.compile(r"\\(?:text|textbf|mathbf|mathrm)\{([^{}]*)\}")
 
 
 def plain(text: str) -> str:
@@ -26,3 +29,9 @@ def identifier(text: str) -> str:
 def folded(text: str) -> str:
     """For comparing words in any letter case, width or spacing."""
     return identifier(unicodedata.normalize("NFKC", text).casefold())
+
+
+def without_markup(text: str) -> str:
+    """Without Markdown's bold and code marks, or LaTeX's ways to write a number."""
+    text = _LATEX_WRAPPER.sub(r"\1", _LATEX_MARK.sub(r"\1\2", text.replace("\\,", " ")))
+    return _BOLD_OR_CODE.sub(r"\2", text)

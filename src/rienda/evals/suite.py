@@ -166,6 +166,8 @@ def _expect_reference(fields: dict[str, Any]) -> None:
     if isinstance(reference, Mapping):
         fields["assertions"].append({"type": "equals", "value": reference})
         return
+    if isinstance(reference, str) and (result := re.search(r"\n#### ([-\d,.]+)\s*$", reference)):
+        reference = result[1]  # A worked solution, as in GSM8K.
     listed = isinstance(reference, list) or re.fullmatch(r"\[.*,.*\]", str(reference))
     name = "contains" if listed else "target"
     if name in fields:

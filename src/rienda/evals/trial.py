@@ -74,9 +74,10 @@ class Examiner:
 
     async def trial(self, case: Case, number: int) -> Trial:
         stage, asked = Stage(case.results, self.live), list[Pending]()
-        outcome = Outcome(case, [], self.world() if self.world else None)
+        agent = stage.agent(self.agent)
+        outcome = Outcome(case, [], self.world() if self.world else None, agent.store)
         try:
-            faults = await self._play(stage.agent(self.agent), outcome, asked)
+            faults = await self._play(agent, outcome, asked)
             faults += await self._grade(outcome, faults)
             outage = False
         except ModelError as error:
@@ -146,7 +147,7 @@ class Examiner:
         for criterion in filter(None, (case.judge, *map(assertions.criterion, judged))):
             if not (faults or earlier):
                 faults += await roles.judged(self.judge, criterion, _evidence(outcome.runs))
-        return faults
+        return [outcome.masked(fault) for fault in faults]
 
 
 def _answer(question: Pending, said: str) -> Decision:
