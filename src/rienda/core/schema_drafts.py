@@ -84,6 +84,7 @@ class _Upgrade:
         self._names: dict[int, str] = {}
         """The name in `$defs` of each subschema that has one, by its `id()`."""
         self._definitions: Json = {}
+        self._labelled: dict[int, dict[str, Json]] = {}
         self._waiting: list[tuple[str, Any, Json]] = []
         for keyword in _DEFINITIONS:
             if isinstance(root.get(keyword), dict):
@@ -135,10 +136,15 @@ class _Upgrade:
                 node[key] = self._convert(value, resource) if key in SINGLES else value
         return noted(_or_null(node) if nullable else node, lost)
 
+    def _find(self, resource: Json, label: str) -> Json | None:
+        if id(resource) not in self._labelled:
+            self._labelled[id(resource)] = _by_label(resource)
+        return self._labelled[id(resource)].get(label)
+
     def _reference(self, reference: str, resource: Json) -> str | None:
         address, _, fragment = unquote(reference).partition("#")
         if address:
-            holder = _find(self._root, lambda each: f"/{_address(each)}".endswith(f"/{address}"))
+            holder = self._find(self._root, address)
             if holder is None:
                 return None
             resource = holder
@@ -152,7 +158,7 @@ class _Upgrade:
                     inner.get(name if key is None else key) if isinstance(inner, dict) else None
                 )
         elif fragment:
-            target = _find(resource, lambda each: fragment in _anchors(each))
+            target = self._find(resource, f"#{fragment}")
         if not _is_schema(target):
             return None
         if target is self._root:
@@ -169,24 +175,22 @@ def _address(schema: Json) -> str:
     return _identifier(schema).partition("#")[0]
 
 
-def _anchors(schema: Json) -> tuple[Any, ...]:
-    return (
-        _identifier(schema).partition("#")[2],
-        schema.get("$anchor"),
-        schema.get("$dynamicAnchor"),
-    )
-
-
-def _find(root: Json, wanted: Callable[[Json], bool]) -> Json | None:
+def _by_label(root: Json) -> dict[str, Json]:
+    """The schemas inside one, by each ending of their address and by `#` and their anchor."""
+    found: dict[str, Json] = {}
     places: list[Any] = [root]
     for place in places:
         if isinstance(place, list):
             places += place
         elif isinstance(place, dict):
-            if wanted(place):
-                return place
+            address, _, fragment = _identifier(place).partition("#")
+            parts = address.split("/")
+            anchors = fragment, place.get("$anchor"), place.get("$dynamicAnchor")
+            endings = ("/".join(parts[at:]) for at in range(len(parts)))
+            for label in (*endings, *(f"#{each}" for each in anchors if each)):
+                found.setdefault(label, place)
             places += (value for key, value in place.items() if key not in _DATA)
-    return None
+    return found
 
 
 def _listed(value: Any) -> list[Any]:

@@ -10,7 +10,7 @@ from rienda.models import attachments
 from rienda.models.attachments import Attachment
 from rienda.models.base import Reply, Request
 from rienda.models.failures import Failed
-from rienda.models.history import NO_DATA, Form, b64
+from rienda.models.history import NO_DATA, Form
 
 MOST_ADJUSTMENTS = 16
 """For one reply."""
@@ -126,13 +126,13 @@ class Adjuster:
     def _leave_out_attachments(self, failed: Failed) -> bool:
         if not self._suspects:
             every = attachments.suspects(self._request.messages, self._first.left_out)
-            self._suspects = [each for each in every if _holds(self._body, each)]
+            self._suspects = attachments.held_in(self._body, every)
         sent = [each for each in self._suspects if each.key not in self._named]
         if not sent or not attachments.may_be_about_them(failed, sent, len(self._body)):
             return False
         self._note("an attachment is left out, and the model is told", failed)
         part = attachments.part_named(failed, self._body)
-        named = {each.key for each in sent if _holds(part, each)}
+        named = {each.key for each in attachments.held_in(part, sent)}
         if len(named) == 1 and len(self._named) < _MOST_NAMED:
             self._named, self._guesses = self._named | named, None
             return self._leave_out(frozenset())
@@ -164,9 +164,3 @@ class Adjuster:
             return reply
         data = reply.native.data if reply.native else NO_DATA
         return replace(reply, native=Native(origin, data, tuple(left_out)))
-
-
-def _holds(body: bytes, attachment: Attachment) -> bool:
-    """Whether it is there as data. One that a provider cannot take is only described."""
-    data = b64(attachment.media).encode()
-    return b'"%b"' % data in body or b';base64,%b"' % data in body

@@ -1,5 +1,6 @@
 """Which attachments a provider refused, and how they are left out of a conversation."""
 
+import base64
 import hashlib
 import re
 from collections.abc import Iterator, Sequence
@@ -67,6 +68,12 @@ def suspects(messages: Sequence[Message], left_out: frozenset[str]) -> list[Atta
         if not is_text(media)
     )
     return [each for each in every if each.key not in left_out]
+
+
+def held_in(body: bytes, candidates: list[Attachment]) -> list[Attachment]:
+    """Those that are there as data. One that a provider cannot take is only described."""
+    strings = {each.rpartition(b";base64,")[2] for each in body.split(b'"')} if candidates else ()
+    return [each for each in candidates if base64.b64encode(each.media.data) in strings]
 
 
 def may_be_about_them(failed: Failed, sent: list[Attachment], body_size: int) -> bool:

@@ -19,6 +19,7 @@ from rienda.models.settings import Settings
 
 LARGEST_REPLY = 256 << 20
 _GRACE_SECONDS = 1
+_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _LARGE_BODY = 1 << 20  # aiohttp wants anything larger as a stream, to send it in pieces.
 
 
@@ -142,27 +143,10 @@ async def exchange(
     settings: Settings,
 ) -> Reply:
     """Send the body and return what the reader makes of the answer, or raise `Failed`."""
-    try:
-        await _send(endpoint, url, headers, body, reader, streamed, settings)
-        return reader.reply()
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        cause = f"{endpoint.shown} sent something that is not a reply of this API ({error})"
-    raise Failed("outage", cause, retry=True)
-
-
-async def _send(
-    endpoint: Endpoint,
-    url: URL,
-    headers: Mapping[str, str],
-    body: bytes,
-    reader: Reader,
-    streamed: bool,
-    settings: Settings,
-) -> None:
     loop = asyncio.get_running_loop()
     pool = await connections.pool(loop)
     pool.busy += 1
-    progress = loop.time()
+    progress, failure = loop.time(), None
     try:
         async with (
             asyncio.timeout_at(progress + settings.timeout) as deadline,
@@ -183,14 +167,24 @@ async def _send(
                 await _follow(response, reader, deadline, settings)
             else:
                 reader.whole(await _read(response))
-            return
     except (aiohttp.ClientError, OSError) as error:
-        if reader.ended:  # The reply is whole, however badly the server hung up.
-            return
-        failure = _unreachable(endpoint, error, loop.time() - progress)
+        if not reader.ended:  # Otherwise the reply is whole, however badly the server hung up.
+            failure = _unreachable(endpoint, error, loop.time() - progress)
+    except _UNREADABLE as error:
+        failure = _not_a_reply(endpoint, error)
     finally:
         pool.busy -= 1
-    raise failure  # Out here it has no context: aiohttp's errors hold the request's headers.
+    if failure:
+        raise failure  # Out here it has no context: aiohttp's errors hold the request's headers.
+    try:
+        return reader.reply()
+    except _UNREADABLE as error:
+        raise _not_a_reply(endpoint, error) from None
+
+
+def _not_a_reply(endpoint: Endpoint, error: Exception) -> Failed:
+    cause = f"{endpoint.shown} sent something that is not a reply of this API ({error})"
+    return Failed("outage", cause, retry=True)
 
 
 async def _read(response: aiohttp.ClientResponse) -> bytes:
