@@ -1,7 +1,6 @@
 """A run's events as an async iterator. It is a view of the same loop."""
 
 import asyncio
-import contextlib
 from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any
 
@@ -40,8 +39,9 @@ class Stream:
 
     async def aclose(self) -> None:
         if self._task and self._task.cancel():
-            with contextlib.suppress(asyncio.CancelledError):
-                await self._task
+            await asyncio.wait([self._task])  # Cancelling this wait leaves the run's ending alone.
+            if not self._task.cancelled():
+                self._task.result()
 
     async def __aenter__(self) -> Stream:
         return self

@@ -9,6 +9,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import anyio
 import psycopg
 import pytest
 from cluster.servers import ROOT, until
@@ -20,6 +21,7 @@ from rienda.errors import JournalError, JournalUnavailable
 from rienda.journal import connections
 from rienda.journal.log import RunLog
 from rienda.journal.postgres import PostgresJournal
+from rienda.testing import ScriptedModel, call
 
 pytestmark = pytest.mark.real
 
@@ -253,3 +255,23 @@ def test_a_forked_child_leaves_its_parents_connections_alone(local):
     assert os.waitpid(child, 0)[1] == 0
     assert len(local.runs()) == 2
     assert local.store.select("SELECT 1 FROM pg_stat_activity WHERE pid = ?", backend[0][0])
+
+
+@pytest.mark.parametrize("streamed", [True, False])
+async def test_a_host_that_cancels_every_wait_still_frees_the_conversation(postgres_url, streamed):
+    async def slow():
+        scope.cancel()
+        await asyncio.Event().wait()
+
+    clerk = Agent(ScriptedModel(call("slow")), name="clerk", tools=[tool(slow, effect="read")])
+    model = ScriptedModel(call("clerk", task="Look"), "Fine.")
+    agent = Agent(model, tools=[clerk], journal=postgres_url)
+    with anyio.CancelScope() as scope:  # As Starlette's, when a client goes away.
+        if streamed:
+            async with agent.stream("Go", conversation="ana") as stream:
+                async for _ in stream:
+                    pass
+        else:
+            await agent.run("Go", conversation="ana")
+    assert (await agent.run("Never mind", conversation="ana")).output == "Fine."
+    assert [info.status for info in agent.store.find("1 = 1")].count("stopped") == 2

@@ -75,3 +75,7 @@ def test_changed_ones_are_withheld_and_its_tools_ask_until_they_are_accepted(say
 def test_without_pins_the_latest_are_given(saying):
     told(saying("In cents.", pin=False))
     assert told(saying("In euros.", pin=False)).endswith("> In euros.")
+
+
+def test_the_planner_is_given_them_too(saying):
+    assert "> In cents." in told(saying("In cents."), plan=True)

@@ -142,3 +142,11 @@ def test_partials_and_callable_objects_keep_their_names_and_words():
         ("Counter", "Counts.\n\nNever guess."),
     ]
     assert all([*each.parameters["properties"]] == ["item"] for each in specs)
+
+
+@pytest.mark.parametrize(
+    ("kind", "kept"), [("cents", True), ("EUR", True), ("str, optional", False)]
+)
+def test_brackets_that_say_more_than_a_type_are_kept(kind, kept):
+    spec = documented(f"Top.\n\nArgs:\n    account ({kind}): Its number.")
+    assert (kind in spec.parameters["properties"]["account"]["description"]) == kept

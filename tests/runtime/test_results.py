@@ -27,7 +27,8 @@ import sqlalchemy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rienda import Agent, Media, tool
+from rienda import Agent, From, Media, Plan, Step, tool
+from rienda.errors import ConfigError
 from rienda.tools.results import as_returned
 
 DAY = datetime.datetime(2027, 1, 6)
@@ -56,6 +57,26 @@ class Holder:
     value: object
 
 
+@pydantic.dataclasses.dataclass
+class Account:
+    name: str
+    password: str = pydantic.Field(exclude=True)
+
+
+@dataclasses.dataclass
+class Session:
+    name: str
+    token: str
+
+    def to_dict(self):
+        return {"name": self.name}
+
+
+class Booking(pydantic.BaseModel):
+    booking_id: int = pydantic.Field(0, alias="bookingId")
+    old: bytes = b""
+
+
 class Opaque:
     def __str__(self):
         return "all of it, surely"
@@ -67,8 +88,14 @@ def sqlite_rows():
     return database.execute(JOIN)
 
 
+def alchemy_connection():
+    return sqlalchemy.create_engine(
+        "sqlite://", connect_args={"check_same_thread": False}
+    ).connect()
+
+
 def alchemy_rows():
-    return sqlalchemy.create_engine("sqlite://").connect().execute(sqlalchemy.text(JOIN))
+    return alchemy_connection().execute(sqlalchemy.text(JOIN))
 
 
 def record_of(function, effect="read"):
@@ -112,6 +139,10 @@ def record_of(function, effect="read"):
         (sqlite_rows, JOINED),
         (lambda: sqlite_rows().fetchall(), JOINED),
         (alchemy_rows, JOINED),
+        (lambda: alchemy_rows().mappings().all(), JOINED),
+        (lambda: sqlite3.connect(":memory:").execute(JOIN), JOINED),
+        (lambda: [Account("ana", "hash"), Session("ana", "token")], [{"name": "ana"}] * 2),
+        (lambda: {"out": "señal".encode()}, {"out": "señal"}),
         (
             lambda: {"rows": (n for n in range(2)), "keys": {"a": 1}.keys()},
             {"rows": [0, 1], "keys": ["a"]},
@@ -135,8 +166,8 @@ def test_media_anywhere_in_a_result_is_attached():
     returned = as_returned({"title": "Scan", "pages": [pages[0], Holder(pages[1])]})
     assert returned.media == tuple(pages) and returned.has_text
     assert json.loads(returned.text)["pages"] == [
-        "[attachment 1: one.png]",
-        {"value": "[attachment 2: image/png]"},
+        "[stand-in for attachment 1, one.png]",
+        {"value": "[stand-in for attachment 2, image/png]"},
     ]
 
 
@@ -158,7 +189,7 @@ def test_what_has_no_json_form_fails_a_read_and_is_named_in_an_effects_result(pa
     assert effect.status == "done"
     assert json.loads(effect.result) == {
         "id": 7,
-        "part": f"[a {name} was left out: it has no JSON form]",
+        "part": f"[stand-in for a {name}, which has no JSON form]",
     }
 
 
@@ -237,3 +268,43 @@ values = st.recursive(leaves, lambda each: st.lists(each) | st.dictionaries(st.t
 @given(values)
 def test_plain_data_is_its_own_json(value):
     assert json.loads(as_returned([value]).text) == [value]
+
+
+def test_an_effect_is_done_though_what_it_returns_cannot_be_read():
+    record = record_of(
+        lambda: alchemy_connection().execute(sqlalchemy.text("CREATE TABLE t (a)")), "write"
+    )
+    assert record.status == "done" and "raised ResourceClosedError" in record.result
+
+
+def test_an_effect_may_not_have_a_cache():
+    cached = logged(functools.cache(lambda: 1))
+    assert record_of(cached).status == "done"
+    with pytest.raises(ConfigError, match="has a cache"):
+        record_of(cached, "write")
+
+
+@pytest.mark.parametrize(
+    ("value", "comes_back"),
+    [
+        (b"old contents", True),
+        (Booking(bookingId=7, old=b"text"), True),
+        (b"\xff", False),
+        ({"id": Opaque()}, False),
+    ],
+)
+def test_an_undo_and_a_plan_get_the_result_itself_or_do_not_run(value, comes_back):
+    got = []
+
+    def restore(result: type(value)):
+        got.append(result)
+
+    freely = {"effect": "write", "autonomy": "auto", "trusted_output": True}
+    undo = tool(restore, **freely)
+    change = tool(lambda: value, name="change", undo=undo, **freely)
+    agent = Agent(tools=[change, undo], journal=":memory:")
+    undone = agent.undo_sync(agent.call_sync("change", {}).id)
+    assert (got, bool(undone.cannot)) == ([value] if comes_back else [], not comes_back)
+    if not comes_back:
+        steps = [Step("Change", "change"), Step("Use", "restore", arguments={"result": From(1)})]
+        assert agent.run_sync("Go", plan=Plan("Both", steps)).status == "stopped" and not got

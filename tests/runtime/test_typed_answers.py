@@ -26,6 +26,10 @@ class Count(BaseModel):
     note: str = "none"
 
 
+class Check(BaseModel):
+    ok: bool = True
+
+
 class Size(enum.Enum):
     SMALL = "small"
 
@@ -76,6 +80,10 @@ def test_an_answer_with_one_reading_is_taken_at_once(kind, reply, wanted):
         (Count | str, '{"units": 12'),
         (Count | str, 'Here it is: {"units": 12'),
         (list[int], "I found none, see [1]"),
+        (Count, '<think>maybe {"units": 1}</think>I cannot tell.'),
+        (Count, 'A reply would look like {"units": 1}, but I have no data.'),
+        (Check, 'Error: {"error": "forbidden"}'),
+        (Literal["5"], ".5"),
         (Topic, "not a refund"),
         (Literal["ok", "OK"], "Ok"),
         (float, '"NaN"'),
@@ -105,7 +113,7 @@ def test_an_iterable_is_not_used_up_by_its_check():
 
 objects = st.dictionaries(st.text(), st.text() | st.integers() | st.lists(st.text("`{}[]:\n")))
 words = st.text("abc ,.\n")
-FRAMES = ["{}", "{1}\n```json\n{0}", "{1}\n```\n{0}\n```\n{2}", "{1}{0}{2}"]
+FRAMES = ["{}", "{1}\n```json\n{0}", "{1}\n```\n{0}\n```\n{2}", "{1}{0}\n{2}"]
 
 
 @settings(derandomize=True, max_examples=300, deadline=None)

@@ -51,7 +51,9 @@ def permit(
         wildcards = [each for each in patterns if is_wildcard(each)]
         exact = sorted((each for each in patterns if not is_wildcard(each)), key=specificity)
         entries = [(pattern, permissions[pattern]) for pattern in (*wildcards, *exact)]
-        return tool.under(entries) if entries else tool
+        tool = tool.under(entries) if entries else tool
+        tool.check_uncached()
+        return tool
 
     tools = []
     for index, tool in enumerate((*own, *offered)):

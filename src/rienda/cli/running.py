@@ -55,7 +55,7 @@ def run(
     ] = None,
     attach: Annotated[
         list[Path] | None,
-        Option(exists=True, dir_okay=False, help="An image, a PDF or a text file."),
+        Option(exists=True, dir_okay=False, help="An image, a PDF, a recording or text."),
     ] = None,
     conversation: Conversation = None,
     by: By = None,

@@ -16,6 +16,7 @@ _LANGUAGE = re.compile(r"json\w*|\w+(?=[ \t]*\r?\n)", re.IGNORECASE)
 _OPENING = re.compile(r"\{|(?:^|:)[ \t]*\[", re.MULTILINE)
 """In mid-sentence, a square bracket is more likely a citation than an array."""
 _MEANT_AS_OBJECT = re.compile(r'(?:^|:|```(?:json)?)[ \t]*\{\s*"', re.MULTILINE)
+_THINKING = re.compile(r"\A\s*<(think(?:ing)?)>.*?(?:</\1>|\Z)", re.DOTALL)
 _DECORATION = " \t\r\n\"'`*.!"
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
@@ -27,7 +28,7 @@ def json_within(text: str) -> str:
 
 def answer_as_json(text: str, schema: Json) -> str:
     """The JSON that an answer means. If there is none, some text that the schema will refuse."""
-    text, types = text.strip(), json_types(schema, schema)
+    text, types = _THINKING.sub("", text).strip(), json_types(schema, schema)
     choices, any_text = _choices(schema, schema)
     if any_text and _is_prose(text, types):
         return _encode(text).decode()
@@ -61,7 +62,9 @@ def _value_and_rest(text: str) -> tuple[str, str] | None:
         _, end = json.JSONDecoder().raw_decode(text, start)
     except ValueError, RecursionError:
         return None
-    return None if re.search(r"[][{}]", text[end:]) else (text[start:end], text[end:])
+    rest = text[end:]
+    in_mid_sentence = rest.partition("\n")[0].strip(_DECORATION)
+    return None if in_mid_sentence or re.search(r"[][{}]", rest) else (text[start:end], rest)
 
 
 def _is_json(text: str) -> bool:
@@ -96,4 +99,4 @@ def _choices(schema: Any, root: Json, depth: int = 8) -> tuple[list[str | bool],
 
 
 def _bare(word: str | bool) -> str:
-    return str(word).strip(_DECORATION).casefold()
+    return str(word).rstrip(_DECORATION).lstrip(" \"'`*").casefold()

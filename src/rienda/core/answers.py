@@ -11,6 +11,7 @@ from rienda.core.answer_text import answer_as_json
 from rienda.core.arguments import MAX_DEPTH, decode_json, too_deep
 from rienda.core.messages import Json
 from rienda.core.policy import Limits
+from rienda.core.slips import resolved
 from rienda.core.state import State
 from rienda.errors import InvalidArguments
 from rienda.text import storable
@@ -26,6 +27,10 @@ def accepted_json(text: str, schema: Json, validate: Callable[[str], Any]) -> st
     if too_deep(value):
         raise InvalidArguments(f"it is nested more than {MAX_DEPTH} levels deep")
     validate(answer)
+    shape = resolved(schema, schema)
+    fields = () if shape.get("additionalProperties") else shape.get("properties", ())
+    if fields and value and isinstance(value, dict) and value.keys().isdisjoint(fields):
+        raise InvalidArguments("it has none of the fields, so only their defaults would be left")
     return answer
 
 

@@ -247,7 +247,7 @@ class CallFinished(Event, frozen=True):
     shown: Safe[int] = 0
     """How many characters the model is shown, if not all."""
     revealed: Private[str] = ""
-    """For the tool's undo, the text with the secrets that pydantic hides."""
+    """For the tool's undo, the text with the secrets that pydantic hides, and fields by alias."""
     secret_texts: Private[tuple[str, ...]] = ()
 
     # What a sub-agent hands back.

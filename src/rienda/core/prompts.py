@@ -31,6 +31,8 @@ MASKED = '[Removed to save space. read_result with call="{call}" shows it again.
 TOO_LONG = (
     "\n[The rest of these {total:,} characters was removed: the message was too long to read.]"
 )
+STAND_IN = "[stand-in for "
+"""Opens the notice that takes the place of a part of a result which is not text."""
 NO_ATTACHMENT = "\n[Its attachments were removed to save space.]"
 CUT_OFF = "your output was cut off or discarded, so the call was not run. Make it again, shorter"
 UNUSABLE = {

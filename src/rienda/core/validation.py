@@ -77,6 +77,8 @@ def requested(call: CallState) -> Request:
         request.fault = error
     if call.origin == "plan" and holds_mask(request.given, PYDANTIC_MASK):
         request.fault = InvalidArguments("a secret in an earlier result cannot be an argument")
+    if call.origin in ("plan", "undo") and holds_mask(request.given, prompts.STAND_IN):
+        request.fault = InvalidArguments("it needs a part of a result that has no JSON form")
     if call.cut_off:
         request.fault = InvalidArguments(prompts.CUT_OFF)
     return request

@@ -40,7 +40,7 @@ def register(hold: Hold, loop: asyncio.AbstractEventLoop) -> Callable[[], None]:
             """A loop has no hook for its closing, but it drops its timers then."""
 
         loop.call_later(100 * _A_YEAR, tripwire)
-        weakref.finalize(tripwire, _abandon, holds).atexit = False
+        weakref.finalize(tripwire, abandon, holds).atexit = False
     holds.add(hold)
     return functools.partial(holds.discard, hold)
 
@@ -49,11 +49,11 @@ def abandon_stopped(loop: asyncio.AbstractEventLoop, run: str) -> None:
     """A run was cancelled, and a loop that nobody runs would never hear of it."""
     if not loop.is_running():
         holds = list(_holds.get(loop, ()))
-        _abandon({each for each in holds if each.run.partition("~")[0] == run})
+        abandon({each for each in holds if each.run.partition("~")[0] == run})
 
 
-def _abandon(holds: set[Hold]) -> None:
-    """Cancel them, as `asyncio.run` does with what is left when it ends."""
+def abandon(holds: set[Hold]) -> None:
+    """Cancel the runs of drivers that can do no more, as `asyncio.run` would have. It blocks."""
     left = sorted(holds, key=lambda each: each.run)  # Each run comes before its sub-agents.
     for hold in left:
         hold.journal.release_lease(hold.driver, released=False)

@@ -91,9 +91,13 @@ class RunOwner:
             except BaseException as error:
                 ours = isinstance(error, asyncio.CancelledError) and self.was_interrupted()
                 self._task = None
-                if not (isinstance(error, Exception) or self._hands_over):
-                    await self._cancel_sub_agents_first()
-                await self._update(partial(self._abort, error=error))
+                try:
+                    if not (isinstance(error, Exception) or self._hands_over):
+                        await self._cancel_sub_agents_first()
+                    await self._update(partial(self._abort, error=error))
+                except asyncio.CancelledError:  # Under anyio, every further wait is cancelled too.
+                    event_loops.abandon({hold})
+                    raise
                 released = True
                 if not ours:
                     raise

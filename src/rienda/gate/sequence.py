@@ -16,7 +16,7 @@ from rienda.core.calls import CallState
 from rienda.core.case import Authority, Case, Ledger
 from rienda.core.state import State
 from rienda.core.validation import requested
-from rienda.errors import OutcomeUnknown, described
+from rienda.errors import OutcomeUnknown
 from rienda.gate.ownership import RunOwner
 from rienda.journal import family
 from rienda.journal.log import RunLog
@@ -214,7 +214,5 @@ def _converted(started: StartedCall, outcome: Any) -> Outcome:
         return outcome
     try:
         return as_returned(outcome, for_undo=started.tool.undo is not None)
-    except Exception as error:  # The function has returned, so not even a ToolError is a refusal.
-        if started.call.is_read or isinstance(error, OutcomeUnknown):
-            return error
-        return OutcomeUnknown(f"its result raised {described(error)}")
+    except OutcomeUnknown as error:
+        return error

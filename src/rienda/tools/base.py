@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import inspect
 import re
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -114,6 +115,13 @@ class Tool:
         parts = (self.name, self.spec.description, self.spec.parameters, self.policy.effect)
         return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:16]
 
+    def check_uncached(self) -> None:
+        """An effect that a cache answered would be recorded as done, and not have happened."""
+        if self.policy.effect == "read" or self.function is None:
+            return
+        if _has_cache(inspect.unwrap(self.function, stop=_has_cache)):
+            raise ConfigError(f"{self.name} has a cache: remove that, or declare effect='read'")
+
     def declare(self, **declarations: Unpack[Declarations]) -> Tool:
         """A copy with some of its policy changed. A bound that is not named stays in force."""
         check_table(declarations, self.name)
@@ -133,6 +141,10 @@ class Tool:
         if self.function is None:
             raise TypeError(f"{self.name} wraps no Python function: use Agent.call")
         return self.function(*args, **kwargs)
+
+
+def _has_cache(function: object) -> bool:
+    return hasattr(function, "cache_clear")
 
 
 @runtime_checkable

@@ -20,13 +20,16 @@ from collections.abc import (
     ValuesView,
 )
 from decimal import Decimal
+from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import msgspec
 
 from rienda.core.messages import Media
+from rienda.core.prompts import STAND_IN
 from rienda.core.secrets import PYDANTIC_MASK
-from rienda.errors import OutcomeUnknown
+from rienda.errors import OutcomeUnknown, described
 from rienda.text import storable
 
 MAX_ITEMS = 1_000_000
@@ -38,10 +41,17 @@ _DEFERRING = ("contextlib", "functools", "concurrent.futures._base")
 """The modules of context managers, partial functions and futures."""
 
 
-def all_items(items: Iterable[Any]) -> list[Any]:
-    found = list(itertools.islice(items, MAX_ITEMS + 1))
+def all_items(items: Iterable[Any]) -> Any:
+    """A list. If a cursor or the like cannot be read, what to say in its place."""
+    try:
+        columns = [each[0] for each in getattr(items, "description", None) or ()]
+        found = list(itertools.islice(items, MAX_ITEMS + 1))
+    except Exception as error:
+        if type(items).__module__ in ("builtins", "itertools"):  # The tool's own code has failed.
+            raise
+        return _Unreadable(items, error)
     check_length(found)
-    return found
+    return [_Pairs(columns, row) if columns and type(row) is tuple else row for row in found]
 
 
 def check_length(items: list[Any]) -> None:
@@ -52,13 +62,15 @@ def check_length(items: list[Any]) -> None:
 class Conversion:
     """Converts one result, and notes what it met on the way."""
 
-    def __init__(self) -> None:
+    def __init__(self, for_undo: bool = False) -> None:
+        self._for_undo = for_undo
         self.has_text = False
         """Whether it could carry words. Numbers, dates and declared field names cannot."""
         self.media: list[Media] = []
-        self.secrets: list[Secret] = []
+        self.secrets: list[Any] = []
+        self.differs_for_undo = False
         self.left_out: list[str] = []
-        """The names of the types that have no JSON form."""
+        """What each part is that could not be converted."""
 
     def convert(self, value: Any) -> Any:
         """Raises `OutcomeUnknown` if the value is work that has not been done."""
@@ -74,7 +86,16 @@ class Conversion:
             return [self.convert(each) for each in value]
         if kind is dict:
             return self._object(value.items())
-        return value if kind in _TIMES else self._other(value)
+        if kind in _TIMES:
+            return value
+        try:
+            return self._other(value)
+        except OutcomeUnknown, RecursionError:
+            raise
+        except Exception as error:  # Such as a database's object whose session has closed.
+            if isinstance(value, Iterator):
+                raise OutcomeUnknown(f"its result raised {described(error)}") from error
+            return self._other(_Unreadable(value, error))
 
     def _object(self, pairs: Iterable[tuple[Any, Any]], declared: Collection[str] = ()) -> Any:
         """A name that comes again, as `id` does in a join, is numbered."""
@@ -92,57 +113,96 @@ class Conversion:
 
     def _other(self, value: Any) -> Any:
         kind = type(value)
+        if isinstance(value, bytes | bytearray | memoryview):
+            return self.convert(text_or_media(bytes(value)))
         if isinstance(value, Media):
             self.media.append(value)
-            return self.convert(f"[attachment {len(self.media)}: {value.name or value.mime}]")
-        if isinstance(value, bytes | bytearray | memoryview | uuid.UUID):
-            self.has_text = True
-            return bytes(value) if isinstance(value, bytes | memoryview) else value
+            return self._stand_in(f"attachment {len(self.media)}, {value.name or value.mime}")
+        if isinstance(value, _Unreadable):
+            self.left_out.append(value.what)
+            return self._stand_in(value.what)
         if hasattr(kind, "get_secret_value"):
-            self.has_text = True
-            self.secrets.append(Secret(value.get_secret_value()))
-            return self.secrets[-1]
+            secret = value.get_secret_value()
+            text = secret.decode(errors="replace") if isinstance(secret, bytes) else secret
+            self.secrets.append(Conversion().convert(text))
+            self.has_text = self.differs_for_undo = True
+            return TwoForms(PYDANTIC_MASK, self.secrets[-1])
         if isinstance(value, _TIMES):  # A subclass, such as pandas' Timestamp and its NaT.
             return _time(value)
-        if hasattr(kind, "model_dump"):
-            dumped, names = value.model_dump(), getattr(kind, "model_fields", ())
-            is_object = isinstance(dumped, dict) and "root" not in names
-            return self._object(dumped.items(), names) if is_object else self.convert(dumped)
-        if names := _attribute_names(kind):
+        if hasattr(kind, "model_dump") or hasattr(kind, "__pydantic_fields__"):
+            return self._model(value)
+        if (names := _attribute_names(kind)) and not hasattr(kind, "to_dict"):
             return self._object(((n, getattr(value, n)) for n in names if hasattr(value, n)), names)
         if isinstance(value, msgspec.Struct):
             fields = dict(_struct_fields(value))
             return self._object(fields.items(), fields)
-        if isinstance(value, Mapping | _Pairs):
-            return self._object(value.items())
+        if isinstance(value, _Pairs):
+            return self._object(zip(value.names, value.values, strict=True))
+        if isinstance(value, Mapping):  # Where a name comes twice, `items` may repeat one value.
+            return self._object(zip(value.keys(), value.values(), strict=True))
         if (columns := _row_names(value)) is not None:
             declared = getattr(kind, "__annotations__", ())
             return self._object(zip(columns, value, strict=True), declared)
         if (simpler := _simpler(value)) is not value:
             return self.convert(simpler)
         _refuse_undone_work(value)
-        self.left_out.append(kind.__name__)
-        return self.convert(f"[a {kind.__name__} was left out: it has no JSON form]")
+        return self._other(_Unreadable(value))
+
+    def _stand_in(self, what: str) -> Any:
+        return self.convert(f"{STAND_IN}{what}]")
+
+    def _model(self, value: Any) -> Any:
+        """As pydantic dumps it, so that what its author excluded stays out."""
+        names = getattr(type(value), "__pydantic_fields__", ())
+        for name in names if hasattr(value, "_sa_instance_state") else ():
+            getattr(value, name)  # After a commit, SQLModel holds no value until one is read.
+        dump = getattr(value, "model_dump", None) or partial(
+            value.__pydantic_serializer__.to_python, value
+        )
+        dumped = dump()
+        is_object = isinstance(dumped, dict) and "root" not in names
+        shown = self._object(dumped.items(), names) if is_object else self.convert(dumped)
+        if self._for_undo and names and repr(aliased := dump(by_alias=True)) != repr(dumped):
+            self.differs_for_undo = True
+            return TwoForms(shown, Conversion().convert(aliased))
+        return shown
 
 
-class Secret:
-    """Stands in the converted data for a value of one of pydantic's secret types."""
+class _Pairs:
+    """Names with their values, where a name may come twice."""
 
-    def __init__(self, value: Any) -> None:
-        text = value.decode(errors="replace") if isinstance(value, bytes) else value
-        self.value = Conversion().convert(text)
+    def __init__(self, names: Iterable[Any], values: Iterable[Any]) -> None:
+        self.names, self.values = names, values
 
 
-encode_masked = msgspec.json.Encoder(
-    enc_hook=lambda secret: PYDANTIC_MASK, decimal_format="number"
+class _Unreadable:
+    def __init__(self, value: Any, error: Exception | None = None) -> None:
+        cause = f"raised {type(error).__name__} as it was read" if error else "has no JSON form"
+        self.what = f"a {type(value).__name__}, which {cause}"
+
+
+class TwoForms:
+    """A part that an undo needs in another form than is shown: a secret, or fields by alias."""
+
+    def __init__(self, shown: Any, for_undo: Any) -> None:
+        self.shown, self.for_undo = shown, for_undo
+
+
+encode_shown = msgspec.json.Encoder(enc_hook=attrgetter("shown"), decimal_format="number").encode
+encode_for_undo = msgspec.json.Encoder(
+    enc_hook=attrgetter("for_undo"), decimal_format="number"
 ).encode
-encode_revealed = msgspec.json.Encoder(
-    enc_hook=lambda secret: secret.value, decimal_format="number"
-).encode
+
+
+def text_or_media(data: bytes) -> str | Media:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return Media("application/octet-stream", data)
 
 
 def _spelled(key: Any) -> str:
-    text = encode_masked(key).decode()
+    text = encode_shown(key).decode()
     return msgspec.json.decode(text, type=str) if text.startswith('"') else text
 
 
@@ -189,7 +249,7 @@ def _simpler(value: Any) -> Any:
     for number in (int, float, Decimal):
         if isinstance(value, number):
             return number(value)
-    if kind.__name__ in _SPELLED_WHOLE or isinstance(value, os.PathLike):
+    if kind.__name__ in _SPELLED_WHOLE or isinstance(value, os.PathLike | uuid.UUID):
         return str(value)
     if isinstance(value, types.SimpleNamespace):
         return vars(value)
@@ -198,22 +258,15 @@ def _simpler(value: Any) -> Any:
         return _from_numpy(value)
     if "pandas" in libraries and (hasattr(kind, "index") or kind.__name__ == "NAType"):
         return _from_pandas(value)
+    if "pyarrow" in libraries and hasattr(kind, "column_names"):
+        columns = (each.to_pylist() for each in value.columns)
+        return [_Pairs(value.column_names, row) for row in zip(*columns, strict=True)]
     for method in ("to_dicts", "to_pylist", "as_py", "to_list", "tolist", "to_dict"):
         if callable(getattr(kind, method, None)):
             return getattr(value, method)()
     if isinstance(value, Iterator | Sequence | Set | ValuesView):
         return all_items(value)
     return _by_pydantic(value)
-
-
-class _Pairs:
-    """Names with their values, where a name may come twice."""
-
-    def __init__(self, names: Iterable[Any], values: Iterable[Any]) -> None:
-        self._names, self._values = names, values
-
-    def items(self) -> Iterable[tuple[Any, Any]]:
-        return zip(self._names, self._values, strict=True)
 
 
 def _struct_fields(value: msgspec.Struct) -> Iterator[tuple[str, Any]]:

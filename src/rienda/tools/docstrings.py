@@ -1,5 +1,6 @@
 """What an author wrote for the model, in a docstring or in `Annotated`. None of it is dropped."""
 
+import builtins
 import re
 import typing
 from collections.abc import Collection, Iterator
@@ -8,7 +9,7 @@ from typing import Annotated, Any, Literal
 _HEADING = re.compile(r"(keyword |other )?(args|arguments|parameters|params):?", re.IGNORECASE)
 _WORD = re.compile(r"\w+")
 _MARKUP = frozenset(("param", "parameter", "arg", "argument", "key", "keyword", "optional"))
-_ONLY_A_TYPE = re.compile(r"[\w.\[\]]*(( ?[,|] ?| or | of )[\w.\[\]]+)*")
+_TYPE_WORDS = frozenset((*dir(builtins), "or", "of", "optional", "string", "date", "datetime"))
 
 
 def read_docstring(text: str, names: Collection[str]) -> tuple[str, dict[str, str]]:
@@ -22,9 +23,17 @@ def read_docstring(text: str, names: Collection[str]) -> tuple[str, dict[str, st
         note, name, kind = entry.description or "", entry.arg_name, entry.type_name or ""
         is_new = name in names and name not in notes
         if is_new and note and (place := _place(lines, name, kind, note)):
-            notes[name] = note if _ONLY_A_TYPE.fullmatch(kind) else f"{note} ({kind})"
+            notes[name] = note if _is_only_a_type(kind) else f"{note} ({kind})"
             del lines[place]
     return _without_empty_headings(lines), notes
+
+
+def _is_only_a_type(kind: str) -> bool:
+    """The schema says that already, unlike `cents` or `{'a', 'b'}`."""
+    return all(
+        word in _TYPE_WORDS or (word[0].isupper() and not word.isupper())
+        for word in re.findall(r"[\w'\"]+", kind)
+    )
 
 
 def _place(lines: list[str], name: str, kind: str, note: str) -> slice | None:

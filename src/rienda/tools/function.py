@@ -54,6 +54,8 @@ def tool(
             raise ConfigError(f"a tool must be a function, not {function!r}")
         layers = _layers(function)
         inner = layers[-1]
+        if isinstance(wrapped := inspect.unwrap(inner), Tool):
+            raise ConfigError(f"{wrapped.name} is a tool already: put @tool above other decorators")
         if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
             raise ConfigError(f"{inner.__name__} is a generator: return its result instead")
         names = (getattr(each, "__name__", "") for each in layers)

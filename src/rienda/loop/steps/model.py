@@ -112,7 +112,9 @@ class ModelStep:
             f"{spec.description} Arguments: {msgspec.json.encode(spec.parameters).decode()}"
             for spec in specs
         )
-        instructions = prompts.PLANNER.format(instructions=config.instructions, tools=tools)
+        instructions = prompts.PLANNER.format(
+            instructions=self._offers.instructions(toolbox), tools=tools
+        )
         messages: list[Message] = [User(words), *(state.planner or ())]
         schema = plan_schema([spec.name for spec in specs])
         request = Request(instructions.strip(), messages, output_schema=schema)
