@@ -17,7 +17,13 @@ from opentelemetry.trace import Span, SpanKind, StatusCode, TracerProvider  # no
 __all__ = ["Tracing", "is_exporting"]
 
 _SCHEMA = "https://opentelemetry.io/schemas/1.41.0"
-_PROVIDERS = {"openai-chat": "openai", "gemini": "gcp.gemini"}
+_PROVIDERS = {
+    "openai-chat": "openai",
+    "gemini": "gcp.gemini",
+    "azure": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "vertex": "gcp.vertex_ai",
+}
 _FINISHES = {"end": "stop", "refusal": "content_filter", "invalid": "error"}
 Attributes = dict[str, Any]
 

@@ -1,3 +1,4 @@
+import socket
 import time
 
 import pytest
@@ -48,3 +49,14 @@ def test_it_needs_a_url_and_a_strong_secret(monkeypatch):
     for url in ("127.0.0.1/hook", "file:///hook", "http://", "http://127.0.0.1:x/"):
         with pytest.raises(ConfigError, match="must be a URL"):
             Webhook(url, SECRET)
+
+
+def test_it_goes_through_the_environments_proxy(serve, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        with monkeypatch.context() as patch:
+            patch.setenv("http_proxy", f"http://127.0.0.1:{proxy.getsockname()[1]}")
+            patch.setenv("no_proxy", "")
+            webhook = Webhook("http://hooks.invalid/hook", SECRET)
+        start(serve(webhook=webhook).client(), "pay 401")
+        with proxy.accept()[0] as connection:
+            assert connection.recv(100).startswith(b"POST http://hooks.invalid/hook ")

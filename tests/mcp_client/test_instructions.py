@@ -3,7 +3,7 @@ import asyncio
 import pytest
 from mcp_support.servers import old
 
-from rienda import Agent
+from rienda import Agent, Limits
 from rienda.catalogue import offer
 from rienda.testing import ScriptedModel, call
 
@@ -78,4 +78,4 @@ def test_without_pins_the_latest_are_given(saying):
 
 
 def test_the_planner_is_given_them_too(saying):
-    assert "> In cents." in told(saying("In cents."), plan=True)
+    assert "> In cents." in told(saying("In cents."), plan=True, limits=Limits(errors=1))

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 from typing_extensions import Doc
 
-from rienda import Context, tool
+from rienda import Agent, Context, schema_tool, tool
 
 type Airport = Annotated[str, "An IATA code"]
 
@@ -150,3 +150,21 @@ def test_partials_and_callable_objects_keep_their_names_and_words():
 def test_brackets_that_say_more_than_a_type_are_kept(kind, kept):
     spec = documented(f"Top.\n\nArgs:\n    account ({kind}): Its number.")
     assert (kind in spec.parameters["properties"]["account"]["description"]) == kept
+
+
+@pytest.mark.parametrize(
+    ("shape", "value", "status"),
+    [
+        ({"type": "number", "minimum": 0, "exclusiveMinimum": True}, 1, "done"),
+        ({"type": "number", "minimum": 0, "exclusiveMinimum": True}, 0, "invalid"),
+        ({"type": "STRING", "nullable": True}, None, "done"),
+        ({"type": "STRING", "nullable": True}, "12", "done"),
+        ({"type": "number", "nullable": True, "maximum": "5"}, 9, "invalid"),
+    ],
+)
+def test_a_schema_of_an_old_draft_checks_what_its_author_meant(shape, value, status):
+    schema = {"type": "object", "properties": {"x": shape}}
+    echo = schema_tool("echo", "Echo.", schema, lambda given: given, effect="read")
+    record = Agent(tools=[echo], journal=":memory:").call_sync("echo", {"x": value}).calls[0]
+    assert record.status == status
+    assert status == "invalid" or json.loads(record.result) == {"x": value}

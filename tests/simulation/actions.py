@@ -263,12 +263,20 @@ def cancel(world):
     return True
 
 
+def _keep_cancelling(task):
+    if task.cancel():
+        task.get_loop().call_soon(_keep_cancelling, task)
+
+
 @action(0.5)
 def press_ctrl_c(world):
     if not world.jobs:
         return False
     job = world.random.choice(world.jobs)
     job.task.cancel()
+    if world.chance("a host that cancels every wait", 0.4):
+        _keep_cancelling(job.task)
+        world.count("tasks interrupted at every wait")
     world.count("tasks interrupted", f"a {job.kind} in {job.process.label}")
     return True
 

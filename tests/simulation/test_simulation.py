@@ -18,6 +18,7 @@ MUST_HAPPEN = """
     plans accepted by a person, plans accepted by a reviewer, plans written by the caller,
     faulty plans, undos made, undos of a top run, undos of a sub-agent's run,
     requests that told of an undo, steers, steers in mid-step, cancels, tasks interrupted,
+    tasks interrupted at every wait, work left undone,
     takeovers, gateway calls, gateway calls as a tool, gateway calls repeated, new sessions,
     idle sessions ended, lost requests, lost replies, timeouts, error results,
     retries under one key, retries by the model, settled as happened, settled as not_happened,

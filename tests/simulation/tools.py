@@ -183,6 +183,9 @@ async def _exchange(world, effect, attempt):
             answer("error result")
             world.count("error results")
             return Output(words, error=True)
+        if what == "requests" and world.chance("a request that is never awaited", 0.3):
+            world.count("work left undone", f"{effect}: its request is handed back unsent")
+            return [asyncio.sleep(0)]
         world.count(f"lost {what}", f"{effect}: one of the lost {what}")
         raise world.random.choice((ConnectionResetError, RuntimeError, TimeoutError))(words)
 

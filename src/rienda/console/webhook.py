@@ -6,17 +6,21 @@ import hashlib
 import hmac
 import logging
 import os
+import ssl
 import time
 from urllib.parse import quote
 
 import aiohttp
 import msgspec
+from yarl import URL
 
 from rienda.console.guard import checked_url
 from rienda.core.pending import Pending
 from rienda.errors import ConfigError, RiendaError
 from rienda.journal import Journal
 from rienda.journal.deliveries import Deliveries
+from rienda.models.endpoint import certificates, proxy_for
+from rienda.models.failures import Failed
 from rienda.times import moment
 
 POLL_SECONDS = 1.0
@@ -49,6 +53,14 @@ class Webhook:
                 "a webhook needs RIENDA_WEBHOOK_SECRET: 'whsec_' and 24 or more random bytes in "
                 "base64, such as `openssl rand -base64 32` prints"
             )
+        try:
+            address = URL(self._url)
+            self._proxy = proxy_for(address, None)
+            self._tls: ssl.SSLContext | bool = (
+                certificates(None) if address.scheme == "https" else True
+            )
+        except Failed as error:
+            raise ConfigError(f"the webhook: {error}") from None
         self._digest = hashlib.sha256(url.encode()).hexdigest()[:12]
 
     async def deliver_forever(self, journal: Journal, console: str) -> None:
@@ -82,7 +94,14 @@ class Webhook:
             "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
         }
         try:
-            post = session.post(self._url, data=body, headers=headers, allow_redirects=False)
+            post = session.post(
+                self._url,
+                data=body,
+                headers=headers,
+                allow_redirects=False,
+                proxy=self._proxy,
+                ssl=self._tls,
+            )
             async with post as response:
                 if 200 <= response.status < 300:
                     return True

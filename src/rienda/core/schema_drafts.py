@@ -78,9 +78,16 @@ def current(schema: Json) -> Json:
     return _Upgrade(schema).result
 
 
+def for_validating(schema: Json) -> Json:
+    """The same, unless that would lose a constraint which is malformed or lies elsewhere."""
+    upgrade = _Upgrade(schema)
+    return schema if upgrade.loses_constraint else upgrade.result
+
+
 class _Upgrade:
     def __init__(self, root: Json) -> None:
         self._root = root
+        self.loses_constraint = False
         self._names: dict[int, str] = {}
         """The name in `$defs` of each subschema that has one, by its `id()`."""
         self._definitions: Json = {}
@@ -134,6 +141,7 @@ class _Upgrade:
                 node[key] = [self._convert(each, resource) for each in value]
             else:
                 node[key] = self._convert(value, resource) if key in SINGLES else value
+        self.loses_constraint |= any(key in _VALID or key == "described at" for key in lost)
         return noted(_or_null(node) if nullable else node, lost)
 
     def _find(self, resource: Json, label: str) -> Json | None:

@@ -21,8 +21,13 @@ def json_types(schema: Any, root: Json, seen: tuple[str, ...] = ()) -> frozenset
     """The JSON types that a schema may accept."""
     if not isinstance(schema, dict):
         return _ALL_TYPES
+    if schema.get("nullable") is True:
+        return json_types(schema | {"nullable": False}, root, seen) | {"null"}
     if declared := schema.get("type"):
-        return frozenset([declared] if isinstance(declared, str) else declared)
+        names = [
+            str(each).lower() for each in ([declared] if isinstance(declared, str) else declared)
+        ]
+        return frozenset(names) if _ALL_TYPES.issuperset(names) else _ALL_TYPES
     if isinstance(ref := schema.get("$ref"), str) and ref not in seen:
         return json_types(resolved(schema, root), root, (*seen, ref))
     if options := schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf"):

@@ -17,6 +17,7 @@ _UNREADABLE = r"image: unknown|(load|decode|process)\w* (the )?image|invalid ima
 """How Ollama and llama.cpp blame an image for what they report as their own fault."""
 _TOO_MANY = r"many.image|too (many|much) (image|media|file)|(most|maximum( of)?) \d+ (image|pdf)"
 _POLICY = r"_policy|content.?filter|invalid_prompt"
+_TEXT = re.compile(r"text/|application/(x-|.*\+)?(json|ndjson|xml|yaml|toml|sql|sh|javascript)\b")
 _PLACE = re.compile(r"\b(?:messages|input|contents)(?:\.\w+|\[\d+\])+")
 _MOST_TRIED_ALONE = 3
 
@@ -29,7 +30,7 @@ class Attachment(NamedTuple):
 
 
 def is_text(media: Media) -> bool:
-    return media.mime.startswith("text/") or media.mime == "application/json"
+    return _TEXT.match(media.mime) is not None
 
 
 def label(media: Media) -> str:

@@ -69,9 +69,9 @@ class Endpoint:
     def __init__(self, base: URL, service: Service, settings: Settings, fixed: dict[str, str]):
         self.base = base.with_user(None)
         self.shown = str(self.base.with_query(None)).rstrip("/")
-        self.proxy = _proxy(base, settings.proxy)
+        self.proxy = proxy_for(base, settings.proxy)
         self.tls: ssl.SSLContext | bool = (
-            _certificates(settings.ca_file) if base.scheme == "https" else True
+            certificates(settings.ca_file) if base.scheme == "https" else True
         )
 
         host = base.host or ""
@@ -135,7 +135,7 @@ class Endpoint:
         return line if len(line) <= 700 else f"{line[:450]} … {line[-240:]}"
 
 
-def _proxy(base: URL, chosen: str | None) -> URL | None:
+def proxy_for(base: URL, chosen: str | None) -> URL | None:
     if chosen is None and not is_loopback(host := base.host or ""):
         proxies = urllib.request.getproxies()
         if proxies and not urllib.request.proxy_bypass(f"{host}:{base.port}"):
@@ -143,7 +143,7 @@ def _proxy(base: URL, chosen: str | None) -> URL | None:
     return parse_url(chosen, "proxy") if chosen else None
 
 
-def _certificates(chosen: str | None) -> ssl.SSLContext:
+def certificates(chosen: str | None) -> ssl.SSLContext:
     """The authorities to trust: those named, or else the operating system's."""
     names = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
     file = chosen or next(filter(None, map(os.environ.get, names)), None)

@@ -1,5 +1,6 @@
 """Tools whose arguments are described by a JSON Schema."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Unpack
@@ -10,6 +11,7 @@ from rienda.core.arguments import invalid
 from rienda.core.declarations import check_table
 from rienda.core.messages import Example, Json, ToolSpec
 from rienda.core.policy import Declarations, Policy
+from rienda.core.schema_drafts import for_validating
 from rienda.core.signatures import signature_of
 from rienda.core.slips import Tidy
 from rienda.errors import InvalidArguments
@@ -30,8 +32,12 @@ def checker(schema: Json) -> Callable[[Any], None]:
     def validator() -> Any:
         import jsonschema_rs
 
+        # The library knows neither OpenAPI's `nullable` nor an old draft that is not named.
+        if b'"nullable"' not in _encode(schema):
+            with contextlib.suppress(ValueError, jsonschema_rs.ReferencingError):
+                return jsonschema_rs.validator_for(schema, retriever=_no_fetch)
         try:
-            return jsonschema_rs.validator_for(schema, retriever=_no_fetch)
+            return jsonschema_rs.validator_for(for_validating(schema), retriever=_no_fetch)
         except (ValueError, jsonschema_rs.ReferencingError) as error:
             cause = str(error).partition("\n")[0]
             raise InvalidArguments(f"the schema itself is invalid: {cause}") from None
