@@ -1,6 +1,7 @@
 """A provider refuses a setting, a schema or an attachment, and is asked again without it."""
 
 import base64
+import itertools
 import json
 
 import pytest
@@ -197,8 +198,11 @@ async def test_a_refused_screenshot_breaks_no_step_resume_or_turn(dialect, wordi
     assert (await fresh().resume(run.id)).output == "One."
     assert (await fresh().run("More.", conversation="talk")).output == "Done."
     assert shown(provider, [GOOD, BAD, image("later")]) == ["good", "later"]
-    assert len(provider.sent) == len(turns) + 2 and "an attachment is left out" in caplog.text
-    for earlier, later in zip(provider.sent[3:], provider.sent[4:], strict=False):
+    refused = 1 if "image" in wording else 2  # With no cause given, plainer tools are tried first.
+    assert len(provider.sent) == len(turns) + 1 + refused
+    assert "an attachment is left out" in caplog.text
+    accepted = provider.sent[2 + refused :]
+    for earlier, later in itertools.pairwise(accepted):
         assert later.startswith(rules.up_to_last_message(dialect, earlier))
 
 
@@ -269,12 +273,63 @@ async def test_an_outage_costs_no_attachment_unless_it_blames_one(serve, pauses)
         assert shown(provider, [BAD]) == expected
 
 
-async def test_one_bad_image_does_not_blind_a_model_to_others(serve):
-    provider = await serve("openai-chat", *picky({b64(BAD): "You uploaded an unsupported image."}))
+@pytest.mark.parametrize(
+    "wording", ["You uploaded an unsupported image.", "image input is not supported at this size"]
+)
+async def test_one_bad_image_does_not_blind_a_model_to_others(dialect, wording, serve):
+    provider = await serve(dialect, *picky({b64(BAD): wording}))
     made = provider.model()
     for each in (BAD, GOOD):
         await made.reply(ask(User("Look.", (each,))))
     assert shown(provider, [GOOD]) == ["good"]
+
+
+NO_CAUSE = "Request contains an invalid argument."
+FIND = ToolSpec("find", "", {"properties": {"q": {"type": "string", "pattern": "^a"}}})
+
+
+@pytest.mark.parametrize(
+    ("name", "asked", "complaints", "taken"),
+    [
+        ("anthropic:m", "none", {'"disabled"': "This model always thinks."}, '{"effort":"low"}'),
+        (
+            "anthropic:m",
+            "medium",
+            {'"adaptive"': "adaptive mode is unavailable", '"effort"': "It has no effort control"},
+            '"budget_tokens":8192',
+        ),
+        ("gemini:m", "minimal", {"MINIMAL": "MINIMAL is not a level that it offers"}, '"LOW"'),
+        ("gemini:m", "max", {"XHIGH": NO_CAUSE}, '"HIGH"'),
+        ("gemini:m", "high", {'"pattern":': NO_CAUSE}, '"HIGH"'),
+        ("openai:m", "high", {'"pattern":': "Tool 'find' has a bad regex"}, "(pattern: "),
+    ],
+)
+async def test_a_refusal_in_new_words_changes_only_its_cause(name, asked, complaints, taken, serve):
+    provider = await serve(name.partition(":")[0], *picky(complaints))
+    warm = not name.startswith("anthropic")  # The SDK's types, which the mock checks, lack it.
+    made = provider.model(name, reasoning=asked, temperature=1 if warm else None)
+    assert (await made.reply(ask(User("Look.", (GOOD,)), tools=[FIND]))).text == "Done."
+    sent = provider.sent[-1].decode()
+    assert taken in sent and ("temperature" in sent) == warm
+    assert shown(provider, [GOOD]) == ["good"]
+    assert ('"pattern":' in sent) != ('"pattern":' in complaints)
+
+
+async def test_a_bad_image_that_is_not_named_costs_no_setting_and_no_other_image(serve, caplog):
+    provider = await serve("gemini", *picky({b64(BAD): NO_CAUSE}))
+    made = provider.model(reasoning="high", temperature=1)
+    await made.reply(ask(User("Look.", (GOOD, BAD)), tools=[FIND]))
+    first, *_, last = provider.bodies
+    assert first | {"contents": []} == last | {"contents": []}
+    assert shown(provider, [GOOD, BAD]) == ["good"] and len(caplog.records) == 1
+
+
+async def test_a_guess_that_seemed_to_help_one_run_is_not_kept_for_others(serve):
+    provider = await serve("gemini", refuse(NO_CAUSE), Turn("A"), Turn("B"))
+    made = provider.model(reasoning="high")
+    for _ in range(2):
+        await made.reply(ask())
+    assert [b"HIGH" in sent for sent in provider.sent] == [True, False, True]
 
 
 async def test_an_image_moves_out_of_a_result_that_cannot_hold_it(serve):

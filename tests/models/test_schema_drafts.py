@@ -150,3 +150,10 @@ def test_any_jumble_of_keywords_goes_out_valid(schema):
     tool = schemas.parameters(schema)
     for sent in (tool, schemas.inlined(tool), schemas.shape(schema), schemas.for_grammar(schema)):
         jsonschema.Draft202012Validator.check_schema(sent)
+
+
+@pytest.mark.parametrize(("bound", "sent"), [({}, 2), ({"maxItems": 1}, 1), ({"maxItems": 5}, 2)])
+def test_a_closed_tuple_is_sent_with_its_length(bound, sent):
+    pair = {"type": "array", "items": [WHOLE, TEXT], "additionalItems": False, **bound}
+    offered = schemas.parameters({"properties": {"pair": pair}})["properties"]["pair"]
+    assert offered == {"type": "array", "prefixItems": [WHOLE, TEXT], "items": {}, "maxItems": sent}

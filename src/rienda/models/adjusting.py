@@ -86,15 +86,25 @@ class Adjuster:
         self._guesses: Iterator[list[Attachment]] | None = None
         self._guessed: set[frozenset[str]] = set()
         self._causes: dict[str, str] = {}
+        self._hunch_after: str | None = None
+        """The refusal that led to the last lesson, if that was only a hunch."""
+        self._wrong_hunches: set[str] = set()
 
-    def adjust(self, failed: Failed, lessons: Iterable[Lesson]) -> bool:
+    def adjust(
+        self,
+        failed: Failed,
+        lessons: Iterable[Lesson],
+        hunches: Callable[[frozenset[str]], Iterable[Lesson]],
+    ) -> bool:
         """Whether there is another form to try. One that gives the same body is never tried."""
         if failed.status not in _ADJUSTABLE or self._made == MOST_ADJUSTMENTS:
             return False
+        self._undo_wrong_hunch(failed)
         self._body = self._write(self.form)
         changed = (
             self._forget_reasoning(failed)
             or any(self._learn(each, failed) for each in lessons)
+            or any(self._follow(each, failed) for each in hunches(self.form.quirks))
             or self._leave_out_attachments(failed)
         )
         self._made += changed
@@ -117,6 +127,22 @@ class Adjuster:
         self.lessons.append(lesson)
         self._note(lesson.notice, failed)
         return True
+
+    def _follow(self, hunch: Lesson, failed: Failed) -> bool:
+        if failed.kind != "request" or hunch.quirk in self._wrong_hunches:
+            return False
+        if followed := self._learn(hunch, failed):
+            self._hunch_after = str(failed)
+        return followed
+
+    def _undo_wrong_hunch(self, failed: Failed) -> None:
+        """A change that left the refusal as it was did not help, so the user keeps that setting."""
+        if self._hunch_after == str(failed):
+            hunch = self.lessons.pop()
+            self._wrong_hunches.add(hunch.quirk)
+            self._causes.pop(hunch.notice, None)
+            self.form = replace(self.form, quirks=self.form.quirks - {hunch.quirk})
+        self._hunch_after = None
 
     def _forget_reasoning(self, failed: Failed) -> bool:
         """Past reasoning may no longer be accepted, as after a change of key."""

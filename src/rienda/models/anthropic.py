@@ -345,6 +345,10 @@ class Anthropic(Hosted[AnthropicSettings]):
     def known_quirks(self, request: Request) -> frozenset[str]:
         return self.cloud.quirks if self.cloud else frozenset()
 
+    def hunches(self, quirks: frozenset[str]) -> Iterator[Lesson]:
+        yield Lesson("budget", "adaptive", "run")
+        yield from super().hunches(quirks)
+
     def level(self, asked: str) -> str:
         return "low" if asked == "minimal" else asked
 

@@ -112,10 +112,8 @@ def guesses(failed: Failed, sent: list[Attachment]) -> Iterator[list[Attachment]
             yield [sent[sizes.index(max(sizes))]]
         for kept in (len(sent) // 2, len(sent) // 8, 1):
             yield sent[: len(sent) - kept]
-    elif failed.says(_NAMED):
+    else:
         largest_first = sorted(new or old, key=lambda each: -len(each.media.data))
         yield from ([each] for each in largest_first[:_MOST_TRIED_ALONE])
         yield from (largest_first[_MOST_TRIED_ALONE:], new, old)
-    else:
-        yield new
     yield sent

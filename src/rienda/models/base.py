@@ -5,6 +5,7 @@ from decimal import Decimal
 from typing import Any, Literal
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from rienda.core.messages import (
     NO_USAGE,
@@ -43,6 +44,16 @@ class Request(Struct, frozen=True):
     carried_out: CarriedOut | None = None
     """Set when the last results complete a plan that the runtime carried out. It is only a hint."""
 
+    def after(self, used: Usage) -> Request | None:
+        """The request for another attempt, or None if the run's limits leave no room for one.
+
+        Input is counted as if it cost as much as output, which errs on the safe side.
+        """
+        if self.max_tokens is None or not used.tokens:
+            return self
+        left = self.max_tokens - used.tokens
+        return replace(self, max_tokens=left) if left > 0 else None
+
 
 class Reply(Struct, frozen=True):
     """A model's answer. `wasted` is what failed attempts before it used."""
@@ -58,6 +69,7 @@ class Reply(Struct, frozen=True):
     """The provider's reason, when `stop` is "refusal"."""
 
 
+NO_ROOM = "the run's limits leave no room for another attempt"
 Failure = Literal["config", "request", "overflow", "outage"]
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from rienda.core.messages import NO_USAGE, Usage
 from rienda.errors import ConfigError
-from rienda.models.base import Model, ModelError, Reply, Request
+from rienda.models.base import NO_ROOM, Model, ModelError, Reply, Request
 
 _REST_SECONDS = 60
 _log = logging.getLogger("rienda")
@@ -50,11 +50,15 @@ class Fallback(Model):
         wasted, order = NO_USAGE, self._order()
         errors: list[ModelError] = []
         refused: Reply | None = None
+        summary = "every model failed"
         for number in order:
+            if not (rest := request.after(wasted + refused.usage if refused else wasted)):
+                summary = NO_ROOM
+                break
             if errors:
                 _log.warning("%s. Falling back to %s.", errors[-1], self.models[number].name)
             try:
-                reply = await self.models[number].reply(self._for(number, request))
+                reply = await self.models[number].reply(self._for(number, rest))
             except ModelError as error:
                 wasted += error.usage
                 if error.kind == "overflow":  # The loop shortens the conversation and asks again.
@@ -74,7 +78,7 @@ class Fallback(Model):
         if refused:
             return replace(refused, wasted=wasted)
         kind = "outage" if any(error.kind == "outage" for error in errors) else errors[0].kind
-        raise ModelError(kind, f"every model failed: {' | '.join(map(str, errors))}", wasted)
+        raise ModelError(kind, f"{summary}: {' | '.join(map(str, errors))}", wasted)
 
     async def call_probability(self, request: Request) -> float | None:
         number = self._order()[0]

@@ -322,6 +322,8 @@ class Gemini(Hosted[Settings]):
         for _ in range(_MOST_CONTINUATIONS):
             if not (token := reader.continuation) or (limit and reply.usage.output_tokens >= limit):
                 break
+            if not (rest := request.after(reply.usage)):
+                break
             reader.go_on()
-            reply = await super().attempt(request, reader, form, {"continuationToken": token})
+            reply = await super().attempt(rest, reader, form, {"continuationToken": token})
         return reply

@@ -15,7 +15,7 @@ from rienda.core.messages import NO_USAGE, Json, Usage
 from rienda.errors import ConfigError
 from rienda.models import connections, lessons, prices
 from rienda.models.adjusting import Adjuster, Lesson, Memory, recorded_form
-from rienda.models.base import Model, ModelError, Reply, Request
+from rienda.models.base import NO_ROOM, Model, ModelError, Reply, Request
 from rienda.models.endpoint import Endpoint, Service, parse_url
 from rienda.models.failures import LONGEST_WAIT, Failed
 from rienda.models.history import Form, History
@@ -32,6 +32,10 @@ _OURS = (
     *("system", "instructions", "systemInstruction"),
 )
 _TIER_FIELDS = ("speed", "service_tier", "serviceTier")
+_LIMIT_FIELDS = (
+    *("max_tokens", "max_completion_tokens", "max_output_tokens"),
+    *("maxOutputTokens", "num_predict", "n_predict"),
+)
 _LONGEST_REPLY = 128_000
 _SAFE_REPLY = 4096
 _log = logging.getLogger("rienda")
@@ -100,6 +104,12 @@ class Hosted[S: Settings](Model):
     def level(self, asked: str) -> str:
         """The provider's nearest word for a level of reasoning."""
         return asked
+
+    def hunches(self, quirks: frozenset[str]) -> Iterator[Lesson]:
+        """What to try when a refusal's wording is not known, from the least loss to the most."""
+        if (level := self.effort(quirks)) in lessons.LEVELS:
+            yield from lessons.reasoning_hunches(level)
+        yield from lessons.OTHER_HUNCHES
 
     def rescue(self, request: Request, failed: Failed) -> Reply | None:
         """A reply that the provider reported as an error."""
@@ -210,10 +220,15 @@ class Hosted[S: Settings](Model):
             if rescued := self.rescue(request, failed):
                 reply = rescued
                 break
+            if not (rest := request.after(reader.usage)):
+                line = self._line(request, failed, failures)
+                raise ModelError(failed.kind, f"{line}; {NO_ROOM}", wasted)
+            request = rest
             if self.cloud and not renewed and (renewed := self.cloud.renew(failed)):
                 continue
             adjuster = adjuster or Adjuster(request, form, partial(self._written, request))
-            if not adjuster.adjust(failed, self._lessons(request, failed, form.quirks)):
+            taught = self._lessons(request, failed, form.quirks)
+            if not adjuster.adjust(failed, taught, self.hunches):
                 pause = failed.pause(failures)
                 if not failed.retry or failures >= self.settings.retries or pause > LONGEST_WAIT:
                     raise ModelError(failed.kind, self._line(request, failed, failures), wasted)
@@ -261,7 +276,8 @@ class Hosted[S: Settings](Model):
 
     def _body(self, request: Request, history: History[Any], streamed: bool, more: Json) -> bytes:
         fields = _given(self.fields(request, streamed, history.quirks))
-        return history.body(request, _merged(_merged(fields, self.settings.extra), more))
+        extra = _within(self.settings.extra, request.max_tokens)
+        return history.body(request, _merged(_merged(fields, extra), more))
 
     def _written(self, request: Request, form: Form) -> bytes:
         history = self._opening(request, form.quirks).twin(form)
@@ -315,6 +331,19 @@ def _given(fields: Json) -> Json:
 def given(**fields: Any) -> Json | None:
     """A nested group of fields without those that are None, or None if that leaves it empty."""
     return _given(fields) or None
+
+
+def _within(extra: Json, left: int | None) -> Json:
+    """With any limit on the reply lowered to what the run has left. A negative one means none."""
+    if left is None:
+        return extra
+    lowered = dict(extra)
+    for name, value in extra.items():
+        if isinstance(value, dict):
+            lowered[name] = _within(value, left)
+        elif name in _LIMIT_FIELDS and isinstance(value, int) and not 0 < value <= left:
+            lowered[name] = left
+    return lowered
 
 
 def _merged(ours: Json, theirs: Json) -> Json:

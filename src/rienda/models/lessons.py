@@ -28,9 +28,16 @@ NO_IMAGES = Lesson(
     "no_images",
     r"image input|not a multimodal|image_url is only|variant .image_url"
     r"|not support (vision|multimodal|image(s|_url)\b)",
-    notice="images are only described to the model",
+    "run",  # The words may be about one user's image, and must not blind the model to all others.
+    "images are only described to the model",
 )
 SHORT_REPLIES = Lesson("short", "max_?(completion_|output_?)?tokens", "run")
+_NO_CAUSE = "invalid argument"
+"""All that Gemini says of many faults."""
+OTHER_HUNCHES = (
+    NO_TEMPERATURE._replace(wording=f"temperature|{_NO_CAUSE}", holds_for="run"),
+    Lesson("plain_tools", rf"schema|keyword|regex|\b(tool|function)s?\b|{_NO_CAUSE}", "run"),
+)
 
 
 def nearest_levels(asked: str) -> tuple[str, ...]:
@@ -52,6 +59,12 @@ def about_reasoning(level: str, failed: Failed) -> Iterator[Lesson]:
         yield refused_level(level, _EFFORT)
     yield Lesson("no_levels", _EFFORT, notice="reasoning is asked for without its level")
     yield Lesson("no_thinking", _EFFORT, notice="reasoning is left to the model")
+
+
+def reasoning_hunches(level: str) -> Iterator[Lesson]:
+    wording = rf"think|reasoning|effort|\blevel\b|{_NO_CAUSE}"
+    yield refused_level(level, wording)._replace(holds_for="run")
+    yield Lesson("no_thinking", wording, "run", "reasoning is left to the model")
 
 
 def about_tools(request: Request, failed: Failed) -> Iterator[Lesson]:

@@ -42,6 +42,9 @@ def _is(node: Json, kind: str) -> bool:
 
 
 def _fill(node: Json) -> Json:
+    if node.get("items") is False:  # It forbids any item after those of the tuple.
+        length = len(node.get("prefixItems", ()))
+        node["maxItems"] = min(length, node.get("maxItems", length))
     if _is(node, "array") and not isinstance(node.get("items"), dict):
         node["items"] = {}
     if isinstance(properties := node.get("properties"), dict):
