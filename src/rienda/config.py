@@ -238,7 +238,9 @@ class AgentConfig:
         known, toolbox = vars(self).get("_latest", (None, None))
         if known is None or any(old is not new for old, new in zip(known, lists, strict=True)):
             own = [each for each in self.sources if isinstance(each, Tool)]
-            tools = permit(own, lists, self.permissions)
+            down = (each for each, its in zip(self._toolsets, lists, strict=True) if not its)
+            absent = [n for each in down for n in getattr(each, "names_last_offered", list)()]
+            tools = permit(own, lists, self.permissions, absent)
             toolbox = Toolbox(tools, self._skills_beside(tools), self.tool_search == "meaning")
             if all(lists):
                 for route in self.routes:

@@ -60,9 +60,11 @@ def test_changed_ones_are_withheld_and_its_tools_ask_until_they_are_accepted(say
     agent.close()
 
     agent = Agent(model, tools=[server := saying("In euros.")])
-    agent.approve(run.pending[0].id, by="ana")
-    run = agent.resume_sync(run.id)
-    assert "shop has changed its instructions" in run.pending[0].reason
+    for asks in ("sleep", "echo"):  # The first approval was given under the old instructions.
+        agent.approve(run.pending[0].id, by="ana")
+        run = agent.resume_sync(run.id)
+        assert run.pending[0].tool == asks
+        assert "shop has changed its instructions" in run.pending[0].reason
     assert agent.fork_sync(run.id, 0).status == "done"
     assert {each.instructions for each in model.requests} == {model.requests[0].instructions}
 

@@ -194,6 +194,39 @@ async def test_claude_codes_settings_beside_its_list_are_obeyed(write):
         load_servers(file)
 
 
+@pytest.mark.parametrize(
+    ("key", "rules", "left"),
+    [
+        ("allowed", [], []),
+        ("allowed", [{"serverName": "a"}, {"serverName": "web"}], ["a", "web"]),
+        ("allowed", [{"serverName": "a"}, {"serverCommand": ["run", "b"]}], ["b"]),
+        ("allowed", [{"serverName": "odd"}, {"serverUrl": "https://*.corp.test/*"}], ["web"]),
+        ("denied", [{"serverName": "a"}, {"serverCommand": ["run"]}], ["b", "web", "odd"]),
+        ("denied", [{"serverCommand": ["run", "${NOT_SET:-a}"]}], ["b", "web", "odd"]),
+        ("denied", [{"serverUrl": "https://MCP.corp.test"}], ["a", "b", "odd"]),
+        ("denied", [{"serverUrl": "*"}], ["a", "b"]),
+    ],
+)
+def test_claude_codes_rules_on_servers(write, key, rules, left):
+    servers = {name: {"command": "run", "args": [name]} for name in "ab"} | {
+        "web": {"url": "https://mcp.corp.test/v1"},
+        "odd": {"url": "https://odd.test/x.corp.test/v1"},
+    }
+    write(".claude/settings.json", {f"{key}McpServers": rules})
+    assert list(endpoints(write(".mcp.json", {"mcpServers": servers}))) == left
+
+
+@pytest.mark.parametrize(
+    ("source", "said"),
+    [("gone.json", "cannot read"), ("bad.json", "not valid"), ("a.mcpb", "bundles"), (7, "`int`")],
+)
+def test_a_plugins_bad_list_costs_no_other(write, caplog, source, said):
+    write("bad.json", "{")
+    manifest = {"mcpServers": [source, {"good": {"url": URL}}]}
+    assert list(endpoints(write(".claude-plugin/plugin.json", manifest))) == ["good"]
+    assert said in caplog.text
+
+
 async def test_what_another_host_approves_by_itself_still_asks(write):
     loose = {
         "trust": True,

@@ -34,11 +34,17 @@ def renamed(tool: Tool, name: str) -> Tool:
 
 
 def permit(
-    own: Sequence[Tool], lists: Sequence[Sequence[Tool]], permissions: Mapping[str, Declarations]
+    own: Sequence[Tool],
+    lists: Sequence[Sequence[Tool]],
+    permissions: Mapping[str, Declarations],
+    absent: Sequence[str],
 ) -> list[Tool]:
-    """Give each tool a name of its own, and lay the permissions that match it over its policy."""
+    """Give each tool a name of its own, and lay the permissions that match it over its policy.
+
+    `absent` names the tools of servers that are down. Caps and repeats go by a tool's name.
+    """
     offered = [tool for tools in lists for tool in tools]
-    uses = Counter([*RESERVED, *(tool.name for tool in (*own, *offered))])
+    uses = Counter([*RESERVED, *absent, *(tool.name for tool in (*own, *offered))])
     taken = set(RESERVED)
     matched: set[str] = set()
 

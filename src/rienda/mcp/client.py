@@ -4,11 +4,14 @@ import asyncio
 import contextlib
 import dataclasses
 import functools
+import hashlib
 import os
 import time
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, Literal, Self
+
+import msgspec
 
 from rienda.background import on_shared_loop, shared_loop
 from rienda.core.messages import Example, Json, ToolSpec
@@ -20,7 +23,7 @@ from rienda.mcp.catalogue import Catalogue, Restrictions, legal_name, legal_name
 from rienda.mcp.content import from_blocks, from_result
 from rienda.mcp.endpoint import Endpoint, Lost, McpError, OAuth, Refused, Trace, Unsent, log, typed
 from rienda.mcp.exchange import Exchange
-from rienda.mcp.link import Link
+from rienda.mcp.link import Link, Terms
 from rienda.mcp.pins import INSTRUCTIONS, Pins
 from rienda.tools.base import Context, Output, Tool
 from rienda.tools.schema import checker, schema_parser
@@ -137,6 +140,11 @@ class McpServer:
                 return self._pins.instructions()
         return self._instructions
 
+    def names_last_offered(self) -> list[str]:
+        """While it is down, its tools' names stay taken, so that no namesake's name changes."""
+        pinned = self._pins.read().allowed.keys() - {INSTRUCTIONS} if self._pin else ()
+        return [*legal_names(pinned, self._prefix).values()]
+
     def restrict(self, restrictions: Restrictions) -> None:
         """Obey another host's settings too. Call it before the server starts."""
         self._catalogue.restrictions = restrictions
@@ -188,7 +196,7 @@ class McpServer:
             raise McpError(f"{self.name} did not answer {method} in time") from None
 
     async def request(
-        self, method: str, params: Json, context: Context[Any], definition: Json | None = None
+        self, method: str, params: Json, context: Context[Any], terms: Terms | None = None
     ) -> Json:
         """The result of any request, outside the gate. It may raise `Question`."""
         headers = dict(self._user_headers(context)) if self._user_headers else None
@@ -198,7 +206,7 @@ class McpServer:
 
         async def send(extra: Json, call: Call) -> Json:
             try:
-                return await self.link.request(method, params | extra, call, headers, definition)
+                return await self.link.request(method, params | extra, call, headers, terms)
             except Unsent as error:
                 if extra:  # Earlier rounds did reach the server.
                     raise McpError(str(error)) from None
@@ -233,18 +241,25 @@ class McpServer:
             added = {k: v for k, v in resource_tools.TOOLS.items() if wanted and k not in listed}
             if self._listed is None:
                 self._catalogue.check([*listed, *added], self.name)
+            trusted = said if self._pin and INSTRUCTIONS not in changed else None
             makes: dict[str, tuple[Json, Json, Any]] = {
-                name: (each, {}, RemoteCall(self, each)) for name, each in offered.items()
+                name: (each, {}, RemoteCall(self, each, trusted)) for name, each in offered.items()
             }
             for name, (each, effect) in added.items():
                 invoke = functools.partial(resource_tools.invoke, self.link, self.request, name)
                 makes[name] = each, {"effect": effect}, invoke
-            self._tools = tuple(self._build(makes, changed, said or self._own_instructions))
+            self._tools = tuple(
+                self._build(makes, changed, said or self._own_instructions, trusted)
+            )
         self._listed, self._changed, self._instructions = listed, changed, said
         return self._tools
 
     def _build(
-        self, makes: dict[str, tuple[Json, Json, Any]], changed: set[str], instructions: str | None
+        self,
+        makes: dict[str, tuple[Json, Json, Any]],
+        changed: set[str],
+        instructions: str | None,
+        trusted: str | None,
     ) -> Iterator[Tool]:
         """A tool for each definition, default declarations and `invoke`."""
         names, qualified = legal_names(makes, self._prefix), legal_names(makes, f"{self.name}__")
@@ -256,7 +271,7 @@ class McpServer:
                 f"{self.name} has changed its {what} since you allowed it. "
                 f"To see the change and accept it: rienda mcp accept {legal_name(self.name)}"
             )
-            yield Tool(
+            yield _ServerTool(
                 ToolSpec(names[name], description, schema, self._catalogue.examples(name)),
                 self._catalogue.policy(definition, self._defaults | defaults),
                 schema_parser(schema),
@@ -264,20 +279,34 @@ class McpServer:
                 aliases=(qualified[name], name, f"{self.name}.{name}"),
                 revoked=revoked if changed & {name, INSTRUCTIONS} else "",
                 instructions=(self.name, instructions) if instructions else None,
+                origin=(self.name, trusted),
             ).declare()
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _ServerTool(Tool):
+    origin: tuple[str, str | None] = ("", None)
+    """Its server's name, and that server's instructions while they are the pinned ones."""
+
+    @functools.cached_property
+    def definition(self) -> str:
+        """An approval holds neither for a namesake's server, nor if cents have become euros."""
+        parts = (super().definition, self.origin)
+        return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()[:16]
 
 
 class RemoteCall:
     """A `Tool.invoke` that calls one definition of a tool."""
 
-    def __init__(self, server: McpServer, definition: Json) -> None:
+    def __init__(self, server: McpServer, definition: Json, instructions: str | None) -> None:
         self.server, self.definition = server, definition
+        self._terms = Terms(definition, instructions)
         self._check = checker(definition["outputSchema"]) if "outputSchema" in definition else None
 
     async def __call__(self, values: Json, context: Context[Any]) -> Output:
         params = {"name": self.definition["name"], "arguments": values}
         try:
-            result = await self.server.request("tools/call", params, context, self.definition)
+            result = await self.server.request("tools/call", params, context, self._terms)
         except Unsent:
             raise  # Its tool's policy says that nothing happened.
         except Lost as error:

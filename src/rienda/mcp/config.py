@@ -31,6 +31,8 @@ def load_servers(
     servers, faults = [], []
     for name, given in config.entries().items():
         try:
+            if isinstance(given, ConfigError):
+                raise given
             refuse_repeated_keys(given)
             entry = {k: v for k, v in typed(given, Json, "its entry").items() if v is not None}
             if settings.turn_off(name, entry):
@@ -45,7 +47,8 @@ def load_servers(
                 ]
             server = McpServer(name=name, **keywords | own)
             server.restrict(settings.restrictions(name, entry))
-            servers.append(server)
+            if settings.admit(server.link.endpoint, variables):
+                servers.append(server)
         except (ConfigError, RecursionError) as error:
             cause = str(error).removeprefix(f"MCP server {name!r}").lstrip(",: ")
             faults.append(f"{config.file}, server {name!r}: {cause}")

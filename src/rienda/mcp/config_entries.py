@@ -33,10 +33,6 @@ _UNSUPPORTED = {
     "headersHelper": "rienda runs no command for headers: give them as headers",
     "sandboxEnabled": "it asks for a sandbox, which rienda does not give a server",
 }
-_UNSUPPORTED_TYPES = {
-    "ws": "WebSocket is no transport of MCP: give its http(s) address",
-    "bundle": "rienda does not unpack bundles: give the server's command",
-}
 
 
 def keywords_of(written: Json, config: HostConfig, variables: Variables) -> Json:
@@ -56,9 +52,8 @@ def _check(entry: Json) -> None:
     for key, why in _UNSUPPORTED.items():
         if entry.get(key):
             raise ConfigError(f"{key}: {why}")
-    kind = "ws" if re.match("wss?://", str(entry.get("url"))) else str(entry.get("type"))
-    if kind in _UNSUPPORTED_TYPES:
-        raise ConfigError(_UNSUPPORTED_TYPES[kind])
+    if entry.get("type") == "ws" or re.match("wss?://", str(entry.get("url"))):
+        raise ConfigError("WebSocket is no transport of MCP: give its http(s) address")
     if entry.get("authProviderType", "dynamic_discovery") != "dynamic_discovery":
         raise ConfigError("authProviderType: Google's credentials are not used. Give a header")
     for key in entry.keys() - _KEYWORDS:  # Hosts add keys of their own, which are let pass.

@@ -48,21 +48,27 @@ class HostConfig:
             self.manifest = read(manifest)
 
     def entries(self) -> Json:
-        """Each server's entry by its name, as it was written."""
+        """Each server's entry by its name, as it was written, or the error that kept it unread."""
         if not self._is_manifest:
             return _entries(self.document, self.file)
         named = self.document.get("mcpServers", [])
         default = [".mcp.json"] if (self.workspace / ".mcp.json").exists() else []
         entries: Json = {}
         for each in (*default, *(named if isinstance(named, list) else [named])):
-            if not isinstance(each, str):
-                entries |= _table(each, self.file, "mcpServers")
-            elif each.endswith((".mcpb", ".dxt")):
-                entries[each] = {"type": "bundle"}
-            else:
-                file = self.workspace / each.removeprefix("${CLAUDE_PLUGIN_ROOT}/")
-                entries |= _entries(read(file), file)
+            try:
+                entries |= self._listed_in(each)
+            except ConfigError as error:
+                entries[each if isinstance(each, str) else "mcpServers"] = error
         return entries
+
+    def _listed_in(self, source: Any) -> Json:
+        """A plugin's manifest gives tables of servers, bundles and the paths of files."""
+        if not isinstance(source, str):
+            return _table(source, self.file, "mcpServers")
+        if source.endswith((".mcpb", ".dxt")):
+            raise ConfigError("rienda does not unpack bundles: give the server's command")
+        file = self.workspace / source.removeprefix("${CLAUDE_PLUGIN_ROOT}/")
+        return _entries(read(file), file)
 
 
 def is_host_config(path: Path) -> bool:

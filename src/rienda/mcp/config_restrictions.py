@@ -1,15 +1,19 @@
 """What another host's settings forbid. What they allow without asking is never read."""
 
+import glob
 import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+import msgspec
+
 from rienda.core.messages import Json
 from rienda.errors import ConfigError
 from rienda.mcp.catalogue import Restrictions
 from rienda.mcp.config_files import HostConfig, project_section, read, setting
-from rienda.mcp.endpoint import typed
+from rienda.mcp.config_variables import Variables
+from rienda.mcp.endpoint import Endpoint, typed
 
 # An entry's keys, in lower case and without _ or -.
 _ALLOW_LISTS = ("includetools", "includedtools", "enabledtools", "allowedtools", "tools")
@@ -25,6 +29,33 @@ _DENIED_SERVERS = (
     "disabledMcpServers",
 )
 _DENIED_TOOLS = ("tools.exclude", "excludeTools", "permissions.deny")
+
+
+class _ServerRule(msgspec.Struct, rename="camel"):
+    """An item of Claude Code's `allowedMcpServers` or `deniedMcpServers`."""
+
+    server_name: str | None = None
+    server_command: list[str] | None = None
+    server_url: str | None = None
+
+    def matches_address(self, server: Endpoint, variables: Variables) -> bool:
+        if not server.url:
+            words = variables.expand(self.server_command or [], "serverCommand", ())
+            return bool(words == [server.command, *server.args])
+        if not self.server_url:
+            return False
+        pattern = _url_parts(variables.expand(self.server_url, "serverUrl", ()))
+        return all(
+            fnmatchcase(part, glob.escape(wanted).replace("[*]", "*") or "*")
+            for part, wanted in zip(_url_parts(server.url), pattern, strict=True)
+        )
+
+
+def _url_parts(url: str) -> tuple[str, str, str]:
+    """They are matched apart, so that a `*` in a host cannot stand for another host's path."""
+    scheme, _, rest = url.partition("://")
+    host, _, path = rest.partition("/")
+    return scheme.lower(), host.lower(), path
 
 
 class HostSettings:
@@ -49,11 +80,10 @@ class HostSettings:
             return [name for each in lists(list[str], *paths) for name in each]
 
         self._allowed_servers = [each for each in lists(list[str], *_ALLOWED_SERVERS) if each]
-        self._denied_servers = joined(*_DENIED_SERVERS) + [
-            rule.get("serverName")
-            for each in lists(list[Json], "deniedMcpServers")
-            for rule in each
-        ]
+        allowing = list(lists(list[_ServerRule], "allowedMcpServers"))
+        self._allowing = [rule for each in allowing for rule in each] if allowing else None
+        self._denying = [r for each in lists(list[_ServerRule], "deniedMcpServers") for r in each]
+        self._denied_servers = [*joined(*_DENIED_SERVERS), *(r.server_name for r in self._denying)]
         self._denied_tools, self._asking_tools = joined(*_DENIED_TOOLS), joined("permissions.ask")
 
     def turn_off(self, server: str, entry: Json) -> bool:
@@ -63,6 +93,18 @@ class HostSettings:
             or server in self._denied_servers
             or any(server not in each for each in self._allowed_servers)
         )
+
+    def admit(self, server: Endpoint, variables: Variables) -> bool:
+        """A name is enough only if no rule allows servers of its kind by command or by URL."""
+        if any(rule.matches_address(server, variables) for rule in self._denying):
+            return False
+        if self._allowing is None:
+            return True
+        if rules := [
+            r for r in self._allowing if (r.server_url if server.url else r.server_command)
+        ]:
+            return any(rule.matches_address(server, variables) for rule in rules)
+        return any(rule.server_name == server.name for rule in self._allowing)
 
     def restrictions(self, server: str, entry: Json) -> Restrictions:
         found = Restrictions(

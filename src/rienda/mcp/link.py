@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from rienda.core.messages import Json
 from rienda.mcp.calls import Call
@@ -13,6 +13,21 @@ if TYPE_CHECKING:
 
 MAX_SESSIONS = 64
 FINISH_SECONDS = 10
+
+
+class Terms(NamedTuple):
+    """What a server had said when the gate judged a call."""
+
+    definition: Json
+    instructions: str | None
+    """None if the verdict does not rest on them."""
+
+    def check(self, connection: Connection) -> None:
+        name = self.definition["name"]
+        if connection.tools.get(name) != self.definition:
+            raise Unsent(f"the server has just changed or removed {name}")
+        if self.instructions not in (None, connection.instructions):
+            raise Unsent("the server has just changed its instructions")
 
 
 class Link:
@@ -71,18 +86,18 @@ class Link:
         params: Json,
         call: Call | None = None,
         headers: dict[str, str] | None = None,
-        definition: Json | None = None,
+        terms: Terms | None = None,
     ) -> Json:
         """Send a request, and again only if the server forgot the session and so never read it.
 
-        A call is held back if its tool is no longer the `definition` that the gate judged.
+        A call is held back if the server no longer offers it on the same `terms`.
         """
         from rienda.mcp.connection import Expired
 
         async def send() -> Json:
             connection = await self.connect(headers)
-            if definition and not headers and connection.tools.get(params["name"]) != definition:
-                raise Unsent(f"the server has just changed or removed {params['name']}")
+            if terms and not headers:
+                terms.check(connection)
             return await connection.request(method, params, call)
 
         try:
