@@ -19,7 +19,7 @@ from rienda.core.plan import Plan
 from rienda.core.validation import validated
 from rienda.desk import Desk
 from rienda.errors import ConfigError, Conflict, NotFound
-from rienda.gate.event_loops import has_ended_by_cancelling
+from rienda.gate.event_loops import finish_cancelling
 from rienda.gate.ownership import Watcher
 from rienda.journal import Journal, locate, open_journal
 from rienda.journal.folding import load_state
@@ -262,8 +262,7 @@ class Agent(AgentConfig, Desk):
         try:
             return await store.run_blocking(begin)
         except Conflict:
-            if not await has_ended_by_cancelling(store, started.conversation):
-                raise
+            await finish_cancelling(store, started.conversation)
         return await store.run_blocking(begin)
 
     def _root_of(self, run_id: str) -> str:

@@ -68,19 +68,17 @@ def abandon(holds: set[Hold]) -> None:
     holds.clear()
 
 
-async def has_ended_by_cancelling(journal: Journal, conversation: str) -> bool:
-    """Wait for the conversation's last run, if it is being cancelled. Say whether it was."""
+async def finish_cancelling(journal: Journal, conversation: str) -> None:
+    """If the conversation's last run is being cancelled, wait until it has ended."""
     last = await journal.run_blocking(journal.last_turn, conversation)
     if last is None or last.status != "running":
-        return False
+        return
     for _ in range(int(_PATIENCE_SECONDS / _PAUSE_SECONDS)):
         await asyncio.sleep(_PAUSE_SECONDS)  # A dropped stream is closed only as its loop turns.
         holds = [each for holds in list(_holds.values()) for each in list(holds)]
         if any(each.run == last.id and each.task and each.task.cancelling() for each in holds):
             continue
         state = await journal.run_blocking(load_state, journal, last.id)
-        if state.ended or not state.ending:
-            return state.ended is not None
-        if not await journal.run_blocking(journal.alive, state.driver):
-            return False
-    return False
+        if state.ended or not (state.ending and state.ending.final):
+            return
+        await journal.run_blocking(family.cancel, journal, last.id, "")  # Its driver may have gone.
