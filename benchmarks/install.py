@@ -59,6 +59,5 @@ if __name__ == "__main__":
         base = " and ".join(dict.fromkeys(outcome(each, platform) for each in PYTHONS))
         extras = (outcome(each, platform, "--extra", "all") for each in PYTHONS)
         print(f"| {name} | {base} | {' | '.join(extras)} |")
-    print(
-        f"\nThe base install: {megabytes():.0f} MB, or {megabytes('--compile-bytecode'):.0f} MB with bytecode"
-    )
+    plain, compiled = megabytes(), megabytes("--compile-bytecode")
+    print(f"\nThe base install: {plain:.0f} MB, or {compiled:.0f} MB with bytecode")
