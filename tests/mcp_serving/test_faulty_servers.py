@@ -66,8 +66,7 @@ async def test_a_call_does_not_wait_for_another_server_to_start(hold, monkeypatc
     monkeypatch.setattr(upstream, "START_SECONDS", 600)
     hung = old(name="hung", env={"HOLD": hold}, start_timeout=600)
     async with hosting(Gateway([hung, old(name="up", **READS)])) as host:
-        request = mcp.types.CallToolRequest(params={"name": "echo"})
-        assert not (await host.session.send_request(request, mcp.types.CallToolResult)).is_error
+        assert not (await host.call_tool("echo")).is_error  # The SDK lists tools as part of it.
 
 
 async def test_a_host_that_lists_once_gets_the_tools_of_a_slow_server():

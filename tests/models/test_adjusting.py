@@ -380,3 +380,32 @@ async def test_gemini_drops_the_ids_of_calls_where_they_are_unknown(serve):
     history = [User("Go."), *answered(await provider.model().reply(ask()))]
     assert (await provider.model().reply(ask(*history))).text == "Done."
     assert provider.bodies[-1]["contents"][2]["parts"][0]["functionResponse"]["name"] == "add"
+
+
+async def test_a_refused_text_file_breaks_no_turn(dialect, serve):
+    provider = await serve(dialect, *picky({"POISON": "Could not process document"}))
+    files = [GOOD, Media("text/plain", b"POISON", "notes.txt")]
+    first = await Agent(provider.model()).run("Read.", media=files)
+    assert (await Agent(provider.model()).run("More.", conversation=first.id)).output == "Done."
+    assert shown(provider, [GOOD]) == ["good"] and b"notes.txt" in provider.sent[-1]
+
+
+async def test_a_stray_refusal_does_not_cost_an_accepted_image_for_good(dialect, serve):
+    provider = await serve(dialect, Turn("A"), refuse("Bad request"), Turn("B"), Turn("C"))
+    first = await Agent(provider.model()).run("Look.", media=[GOOD])
+    for words in ("More.", "Again."):
+        await Agent(provider.model()).run(words, conversation=first.id)
+    assert len(provider.sent) == 4 and shown(provider, [GOOD]) == ["good"]
+
+
+@pytest.mark.parametrize("wording", ["Bad Request", ""])
+async def test_a_refusal_with_no_cause_is_met_too(wording, serve):
+    provider = await serve("openai", *picky({"temperature": wording}))
+    assert (await provider.model(temperature=0.2).reply(ask())).text == "Done."
+
+
+async def test_one_unnamed_image_among_many_costs_half_at_most(serve):
+    images = [*(image(f"good{n}", size=2) for n in range(29)), BAD]
+    provider = await serve("openai", *picky({b64(BAD): "invalid image"}))
+    await provider.model().reply(ask(User("Look.", tuple(images))))
+    assert len(shown(provider, images)) >= 15

@@ -12,7 +12,9 @@ from msgspec.structs import replace
 from rienda.core.messages import Assistant, Media, Message, Result, User
 from rienda.models.failures import Failed
 
-_NAMED = r"image|\bpdf|audio|video|\bdocument\b|\bfile\b|_file|file_|media.?type|inline.?data"
+_NAMED = (
+    r"image|\bpdf|audio|video|attachment|\bdocument\b|\bfile\b|_file|file_|media.?type|inline.?data"
+)
 _UNREADABLE = r"image: unknown|(load|decode|process)\w* (the )?image|invalid image"
 """How Ollama and llama.cpp blame an image for what they report as their own fault."""
 _TOO_MANY = r"many.image|too (many|much) (image|media|file)|(most|maximum( of)?) \d+ (image|pdf)"
@@ -66,7 +68,6 @@ def suspects(messages: Sequence[Message], left_out: frozenset[str]) -> list[Atta
         for at, message in enumerate(messages)
         if not isinstance(message, Assistant)
         for media in message.media
-        if not is_text(media)
     )
     return [each for each in every if each.key not in left_out]
 
@@ -75,6 +76,10 @@ def held_in(body: bytes, candidates: list[Attachment]) -> list[Attachment]:
     """Those that are there as data. One that a provider cannot take is only described."""
     strings = {each.rpartition(b";base64,")[2] for each in body.split(b'"')} if candidates else ()
     return [each for each in candidates if base64.b64encode(each.media.data) in strings]
+
+
+def are_named(failed: Failed) -> bool:
+    return failed.status == 413 or failed.says(f"{_NAMED}|{_TOO_MANY}")
 
 
 def may_be_about_them(failed: Failed, sent: list[Attachment], body_size: int) -> bool:
@@ -104,7 +109,17 @@ def guesses(failed: Failed, sent: list[Attachment]) -> Iterator[list[Attachment]
     """What to try leaving out, from the least loss to the greatest.
 
     The first request that is accepted is the paid answer, so there is no searching on from there.
+    A text file goes as words, so it is the last to be suspected.
     """
+    texts = [each for each in sent if is_text(each.media)]
+    if others := [each for each in sent if not is_text(each.media)]:
+        yield from _guesses_among(failed, others)
+    if texts:
+        yield from _guesses_among(failed, texts)
+    yield sent
+
+
+def _guesses_among(failed: Failed, sent: list[Attachment]) -> Iterator[list[Attachment]]:
     new, old = [each for each in sent if each.new], [each for each in sent if not each.new]
     if failed.status == 413 or failed.says(_TOO_MANY):
         sizes = [len(each.media.data) for each in sent]
@@ -115,5 +130,6 @@ def guesses(failed: Failed, sent: list[Attachment]) -> Iterator[list[Attachment]
     else:
         largest_first = sorted(new or old, key=lambda each: -len(each.media.data))
         yield from ([each] for each in largest_first[:_MOST_TRIED_ALONE])
-        yield from (largest_first[_MOST_TRIED_ALONE:], new, old)
+        rest = largest_first[_MOST_TRIED_ALONE:]
+        yield from (rest[: len(rest) // 2], rest[len(rest) // 2 :], rest, new, old)
     yield sent

@@ -32,8 +32,8 @@ NO_IMAGES = Lesson(
     "images are only described to the model",
 )
 SHORT_REPLIES = Lesson("short", "max_?(completion_|output_?)?tokens", "run")
-_NO_CAUSE = "invalid argument"
-"""All that Gemini says of many faults."""
+_NO_CAUSE = r'invalid argument|bad request|"(message|error)": ?""|\A\s*\Z'
+"""All that Gemini, and many a proxy, say of a fault."""
 OTHER_HUNCHES = (
     NO_TEMPERATURE._replace(wording=f"temperature|{_NO_CAUSE}", holds_for="run"),
     Lesson("plain_tools", rf"schema|keyword|regex|\b(tool|function)s?\b|{_NO_CAUSE}", "run"),

@@ -97,6 +97,7 @@ class Roster:
         self._gateway, self._journal, self._on_change = gateway, journal, on_change
         self._kept: names.ByServer = {}
         self._owners: dict[str, Upstream] = {}
+        self._called = False
         self._all_kept = True
         """False while some tools have names that no host has seen, and that may still change."""
 
@@ -114,13 +115,19 @@ class Roster:
         if all(each.failed_at is not None for each in self.upstreams.values()):
             raise McpError("the gateway has no server that is running. Its log says why")
 
-    async def settle(self, enough: Callable[[], object] = lambda: False) -> None:
-        """Bring the servers up to date, and wait for each as long as it deserves."""
+    async def settle(self, enough: Callable[[], object] | None = None) -> None:
+        """Bring the servers up to date, and wait for each as long as it deserves.
+
+        The SDK's client lists tools as part of its first call, so a list that comes after a call
+        waits for no server that is still starting.
+        """
         for each in self.upstreams.values():
             if each.failed_at is None and not each.server.current:
                 each.refresh()
             each.retry_if_due()
-        await attempts.wait_for((each.attempt for each in self.upstreams.values()), enough)
+        waits_for_all = enough or not self._called
+        awaited = (each for each in self.upstreams.values() if waits_for_all or each.listed)
+        await attempts.wait_for((each.attempt for each in awaited), enough or (lambda: False))
 
     async def prepare_call(self, name: str) -> None:
         """Wait for the server that has this tool, and for no other."""
@@ -135,6 +142,7 @@ class Roster:
                 raise McpError(
                     f"the server {owner.server.name!r} is not running. The gateway's log says why"
                 )
+        self._called = True
         await self.keep_names()
 
     async def keep_names(self) -> None:
