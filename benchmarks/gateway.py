@@ -20,7 +20,7 @@ import mcp
 import psutil
 
 BANK = ["-m", "rienda.demos.bank_server"]
-TARGET = 2.5
+TARGET = 1.6
 
 
 class Route:
