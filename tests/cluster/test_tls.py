@@ -36,7 +36,7 @@ async def pipe(reader, writer):
 
 async def test_certificates_and_the_api_key_pass_through(local, temporal, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    certify("ca")
+    certify("ca", "-addext", "keyUsage=keyCertSign")
     leaf = ["-addext", "basicConstraints=CA:FALSE", "-addext", "subjectAltName=DNS:temporal.test"]
     certify("leaf", "-CA", "ca.pem", "-CAkey", "ca.key", *leaf)
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile="ca.pem")
