@@ -81,4 +81,5 @@ async def finish_cancelling(journal: Journal, conversation: str) -> None:
         state = await journal.run_blocking(load_state, journal, last.id)
         if state.ended or not (state.ending and state.ending.final):
             return
-        await journal.run_blocking(family.cancel, journal, last.id, "")  # Its driver may have gone.
+        if not state.driver or not await journal.run_blocking(journal.alive, state.driver):
+            await journal.run_blocking(family.cancel, journal, last.id, "")

@@ -83,7 +83,7 @@ class Adjuster:
         self._body = b""
         self._suspects: list[Attachment] = []
         self._named: frozenset[str] = frozenset()
-        self._attachments_named = False
+        self._attachments_blamed = False
         self._guesses: Iterator[list[Attachment]] | None = None
         self._guessed: set[frozenset[str]] = set()
         self._causes: dict[str, str] = {}
@@ -158,7 +158,7 @@ class Adjuster:
         sent = [each for each in self._suspects if each.key not in self._named]
         if not sent or not attachments.may_be_about_them(failed, sent, len(self._body)):
             return False
-        self._attachments_named |= attachments.are_named(failed)
+        self._attachments_blamed |= attachments.are_blamed(failed)
         self._note("an attachment is left out, and the model is told", failed)
         part = attachments.part_named(failed, self._body)
         named = {each.key for each in attachments.held_in(part, sent)}
@@ -187,7 +187,7 @@ class Adjuster:
     def record(self, reply: Reply, origin: str) -> Reply:
         """The reply, with what was newly left out of the conversation, for the journal to keep."""
         # One that the provider has taken before gets another chance, unless it was blamed.
-        spared = {e.key for e in self._suspects if not (e.new or self._attachments_named)}
+        spared = {e.key for e in self._suspects if not (e.new or self._attachments_blamed)}
         left_out = sorted(self.form.left_out - self._first.left_out - (spared - self._named))
         if self.form.trusted_from != self._first.trusted_from:
             left_out.append(_REASONING)

@@ -78,7 +78,7 @@ def held_in(body: bytes, candidates: list[Attachment]) -> list[Attachment]:
     return [each for each in candidates if base64.b64encode(each.media.data) in strings]
 
 
-def are_named(failed: Failed) -> bool:
+def are_blamed(failed: Failed) -> bool:
     return failed.status == 413 or failed.says(f"{_NAMED}|{_TOO_MANY}")
 
 

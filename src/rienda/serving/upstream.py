@@ -115,24 +115,28 @@ class Roster:
         if all(each.failed_at is not None for each in self.upstreams.values()):
             raise McpError("the gateway has no server that is running. Its log says why")
 
-    async def settle(self, enough: Callable[[], object] | None = None) -> None:
+    async def settle(self) -> None:
         """Bring the servers up to date, and wait for each as long as it deserves.
 
         The SDK's client lists tools as part of its first call, so a list that comes after a call
         waits for no server that is still starting.
         """
+        self._refresh_stale()
+        awaited = (each for each in self.upstreams.values() if each.listed or not self._called)
+        await attempts.wait_for(each.attempt for each in awaited)
+
+    def _refresh_stale(self) -> None:
         for each in self.upstreams.values():
             if each.failed_at is None and not each.server.current:
                 each.refresh()
             each.retry_if_due()
-        waits_for_all = enough or not self._called
-        awaited = (each for each in self.upstreams.values() if waits_for_all or each.listed)
-        await attempts.wait_for((each.attempt for each in awaited), enough or (lambda: False))
 
     async def prepare_call(self, name: str) -> None:
         """Wait for the server that has this tool, and for no other."""
         if name not in self._owners:
-            await self.settle(lambda: name in self._owners)
+            self._refresh_stale()
+            under_way = (each.attempt for each in self.upstreams.values())
+            await attempts.wait_for(under_way, enough=lambda: name in self._owners)
         for each in self.upstreams.values():
             each.retry_if_due()
         owner = self._owners.get(name)
